@@ -1,0 +1,1 @@
+"""Index arithmetic in NumPy alone: labels, strata, quotas, shuffles and schedules."""
