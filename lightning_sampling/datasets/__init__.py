@@ -1,0 +1,1 @@
+"""Datasets, their wrappers, and what can be learnt about them without loading a sample."""

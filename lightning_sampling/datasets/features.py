@@ -1,0 +1,122 @@
+"""Turn a table's columns into a float32 matrix, with statistics from the training rows alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lightning_sampling.core.arrays import Array, Floats, Ints, chunks, count_codes
+from lightning_sampling.core.errors import SamplingError, tell, within_limit
+from lightning_sampling.datasets.columns import Columns
+
+Encoding = dict[str, Any]
+"""How one column becomes features. It holds only primitives, so that a checkpoint can."""
+
+MAX_CELLS = 10**10
+# An outlier at a thousand standard deviations would swamp every other feature.
+_CLIP = 10.0
+_DAY = 86_400.0
+
+
+def fit_encodings(
+    columns: Columns, kinds: Mapping[str, str], rows: Ints, max_categories: int
+) -> list[Encoding]:
+    encodings = [
+        {"name": name, "kind": kind}
+        | (
+            _fit_categories(name, *columns.categories(name), rows, max_categories)
+            if kind == "category"
+            else _fit_numbers(columns.numbers(name, kind)[rows], kind)
+        )
+        for name, kind in kinds.items()
+    ]
+    if not sum(map(_width, encodings)):
+        raise SamplingError(f"{columns.file.path} has no column left to use as a feature.")
+    return encodings
+
+
+def encode_features(encodings: Sequence[Encoding], files: Sequence[Columns]) -> Array:
+    """One matrix for the rows of all the files. Only one column is held beside it."""
+    shape = sum(len(columns.file) for columns in files), sum(map(_width, encodings))
+    within_limit(
+        "feature values", shape[0] * shape[1], "Ignore some columns, or use fewer rows.", MAX_CELLS
+    )
+    matrix, row = np.zeros(shape, np.float32), 0
+    for columns in files:
+        columns.survey({encoding["name"]: encoding["kind"] for encoding in encodings})
+        column = 0
+        for encoding in encodings:
+            block = matrix[row : row + len(columns.file), column : column + _width(encoding)]
+            (_write_categories if encoding["kind"] == "category" else _write_numbers)(
+                block, encoding, columns
+            )
+            column += block.shape[1]
+        row += len(columns.file)
+    return matrix
+
+
+def _width(encoding: Encoding) -> int:
+    if encoding["kind"] == "category":
+        return len(encoding["categories"])
+    return len(encoding["means"]) + int(encoding["has_gaps"])
+
+
+def _views(values: Floats, kind: str) -> Iterator[Floats]:
+    """A date also gives its time of year, day of the week and time of day."""
+    yield values
+    if kind == "date":
+        days = values / _DAY
+        yield from (days % 365.2425, np.floor(days + 3) % 7, days % 1)
+
+
+def _fit_numbers(values: Floats, kind: str) -> Encoding:
+    gaps = np.isnan(values)
+    known = values[~gaps] if gaps.any() else values
+    moments = [(view.mean(), view.std()) for view in _views(known, kind)] if len(known) else []
+    return {
+        "means": [float(mean) for mean, _ in moments],
+        # A column that is constant in training teaches nothing, and stays 0 whatever comes later.
+        "factors": [float(1 / std) if std > 1e-12 * abs(mean) else 0.0 for mean, std in moments],
+        "has_gaps": bool(gaps.any() and len(known)),
+    }
+
+
+def _write_numbers(block: Array, encoding: Encoding, columns: Columns) -> None:
+    if not block.shape[1]:
+        return
+    values = columns.numbers(encoding["name"], encoding["kind"])
+    for part in chunks(len(values), 1 << 15):
+        views = zip(
+            _views(values[part], encoding["kind"]),
+            encoding["means"],
+            encoding["factors"],
+            strict=True,
+        )
+        gaps = np.isnan(values[part])
+        for offset, (view, mean, factor) in enumerate(views):
+            scaled = np.clip((view - mean) * factor, -_CLIP, _CLIP)
+            scaled[gaps] = 0
+            block[part, offset] = scaled
+        if encoding["has_gaps"]:
+            block[part, -1] = gaps
+
+
+def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most: int) -> Encoding:
+    counts = count_codes(codes[rows], len(values))
+    kept = [code for code in np.argsort(-counts, kind="stable")[:most] if counts[code] > 1]
+    if (seen := np.count_nonzero(counts)) > most:
+        tell(
+            f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get a feature. "
+            "Raise max_categories, or name it in id or ignore if it is an identifier."
+        )
+    return {"categories": sorted(values[code] for code in kept)}
+
+
+def _write_categories(block: Array, encoding: Encoding, columns: Columns) -> None:
+    values, codes = columns.categories(encoding["name"])
+    position = {value: index for index, value in enumerate(encoding["categories"])}
+    table = np.array([position.get(value, -1) for value in values])
+    for part in chunks(len(codes)):
+        feature = table[codes[part]]
+        known = np.flatnonzero(feature >= 0)  # Any other category is all zeros.
+        block[part][known, feature[known]] = 1

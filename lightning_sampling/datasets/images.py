@@ -1,0 +1,103 @@
+"""Image files as a dataset, and a default transform."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch.utils.data import Dataset
+
+from lightning_sampling.core.errors import SamplingError, one_of, whole_number
+
+
+class PackedStrings(Sequence[str]):
+    """Strings in one buffer. A forked worker copies a list of them page by page as it reads."""
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        self._buffer = os.fsencode("\0".join(strings) + "\0")
+        ends = np.flatnonzero(np.frombuffer(self._buffer, np.uint8) == 0)
+        self._starts = np.concatenate([[0], ends + 1])
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        return os.fsdecode(self._buffer[self._starts[index] : self._starts[index + 1] - 1])
+
+
+def load_image(path: str, mode: str = "RGB") -> Image.Image:
+    """Decode as a viewer would show it: upright, in 8 bits, and on white where it is transparent."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise SamplingError(
+            f"Cannot use the image {path}: {error}. Replace or remove it."
+        ) from error
+    if (
+        image.mode[0] in "IF"
+    ):  # Pillow's own conversion clips at 255, and turns such an image white.
+        scale = 255 if image.mode == "F" else 1 / 257
+        image = Image.fromarray(np.rint(np.asarray(image) * scale).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+class ImageTransform:
+    """Resize to a square, and normalise to a float tensor with channels first.
+
+    With `augment`, take a random crop of 70% to 100% of each side, and mirror half of the images.
+    """
+
+    def __init__(
+        self,
+        size: int = 64,
+        augment: bool = False,
+        mean: float | Sequence[float] = 0.5,
+        std: float | Sequence[float] = 0.25,
+    ) -> None:
+        self.size, self.augment = whole_number("size", size), augment
+        spread = np.reshape(std, (-1, 1, 1))
+        self._scale = (1 / (255 * spread)).astype(np.float32)
+        self._shift = (np.reshape(mean, (-1, 1, 1)) / spread).astype(np.float32)
+
+    def __call__(self, image: Image.Image) -> torch.Tensor:
+        box, mirror = None, False
+        if self.augment:
+            zoom, x, y, coin = torch.rand(4).tolist()
+            (width, height), cut, mirror = image.size, 0.3 * zoom, coin < 0.5
+            box = (
+                width * cut * x,
+                height * cut * y,
+                width * (1 - cut * (1 - x)),
+                height * (1 - cut * (1 - y)),
+            )
+        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
+        pixels = np.atleast_3d(ImageOps.mirror(image) if mirror else image).transpose(2, 0, 1)
+        return torch.from_numpy(np.multiply(pixels, self._scale, order="C") - self._shift)
+
+
+class ImageDataset(Dataset[tuple[Any, ...]]):
+    """(image, label) pairs, or (image,) where there are no `targets`."""
+
+    def __init__(
+        self,
+        root: str,
+        paths: Sequence[str],
+        transform: Callable[[Image.Image], Any],
+        targets: Any = None,
+        classes: Sequence[str] | None = None,
+        mode: str = "RGB",
+    ) -> None:
+        self.root, self.paths, self.transform = root, paths, transform
+        self.targets, self.classes, self.mode = targets, classes, one_of("mode", mode, ("RGB", "L"))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        image = self.transform(load_image(os.path.join(self.root, self.paths[index]), self.mode))
+        return (image,) if self.targets is None else (image, int(self.targets[index]))

@@ -1,0 +1,71 @@
+"""The ways in which a text column can spell numbers, flags and dates, as DuckDB expressions.
+
+Each expression turns the trimmed, lower-case text `v` into a DOUBLE, or into NULL if it does not fit.
+"""
+
+from lightning_sampling.datasets.class_names import MISSING
+
+NO_VALUE = (*MISSING, "none", "-", "--", ".", "nat", "inf", "-inf", "infinity", "-infinity")
+
+# Currency and percent signs, and spaces or apostrophes between digits, say nothing about the value.
+_BARE = r"""regexp_replace(regexp_replace(replace(v, '−', '-'), '[\s\pZ''’$€£¥%]', '', 'g'),
+    '^\((.*)\)$|^([\d.,]+)-$', '-\1\2')"""
+
+
+def _grouped(group: str, mark: str) -> str:
+    pattern = (
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{mark}\d*)?(e[+-]?\d+)?"
+    )
+    digits = f"replace(replace({_BARE}, '{group}', ''), '{mark}', '.')"
+    return (
+        f"CASE WHEN regexp_full_match({_BARE}, '{pattern}') THEN try_cast({digits} AS DOUBLE) END"
+    )
+
+
+def _number(group: str, mark: str) -> str:
+    plain = "NOT contains(v, '_')" + (" AND NOT contains(v, '.')" if mark == "," else "")
+    return f"coalesce(CASE WHEN {plain} THEN try_cast(v AS DOUBLE) END, {_grouped(group, mark)})"
+
+
+def _dates(*days: str) -> str:
+    times = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+    # The short year comes first, since %Y would read "24" as the year 24.
+    years = [day.replace("%Y", "%y") for day in days if day.endswith("%Y")] + list(days)
+    formats = ", ".join(f"'{day}{time}'" for day in years for time in times)
+    spaced = r"regexp_replace(v, '([\pL\d])(?:[-/,]|\.\s|\s)+', '\1 ', 'g')"
+    return (
+        rf"epoch(try_strptime(regexp_replace({spaced}, '^(\w+)\.(\w+)\.', '\1 \2 '), [{formats}]))"
+    )
+
+
+_ISO = r"CASE WHEN regexp_matches(v, '^\d{4}-') THEN epoch(try_cast(upper(v) AS TIMESTAMPTZ)) END"
+_NAMED_MONTHS = (
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%a %d %b %Y",
+    "%A %B %d %Y",
+    "%b %Y",
+    "%B %Y",
+)
+_UNMISTAKABLE = (
+    rf"coalesce({_ISO}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') THEN {_dates('%Y %m %d', '%Y %m')} "
+    rf"WHEN regexp_matches(v, '[a-z]{{3}}') THEN {_dates(*_NAMED_MONTHS)} END)"
+)
+
+READINGS: dict[str, dict[str, str]] = {
+    "number": {".": _number(",", "."), ",": _number(".", ",")},
+    "flag": {
+        "words": "CASE WHEN v IN ('true', 'yes', 't', 'y', '1') THEN 1.0 "
+        "WHEN v IN ('false', 'no', 'f', 'n', '0') THEN 0.0 END"
+    },
+    "date": {
+        "dmy": f"coalesce({_UNMISTAKABLE}, {_dates('%d %m %Y')})",
+        # No one writes the month first with dots.
+        "mdy": rf"coalesce({_UNMISTAKABLE}, CASE WHEN NOT regexp_matches(v, '^\d+\.') THEN {_dates('%m %d %Y')} END)",
+    },
+}
+"""For each kind of column, its rival readings by the option value that selects them."""
+
+OPTION_OF_KIND = {"number": "decimal", "date": "date_order"}

@@ -1,0 +1,167 @@
+"""A CSV, TSV or Parquet file, opened with DuckDB and read a column at a time.
+
+No text from the file is ever part of a query: columns go by position, and values are parameters.
+"""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_sampling.core.arrays import Array, Ints
+from lightning_sampling.core.errors import SamplingError, listing, require, tell, within_limit
+
+MAX_ROWS = 500_000_000
+MAX_COLUMNS = 20_000
+_TITLE_ROWS = 50
+# The delimiter, line ends and rows to skip are DuckDB's to find. Left to guess the rest, it takes
+# "#" for a comment and an apostrophe for a quote, and loses rows.
+_READ_CSV = """read_csv($path, all_varchar=true, header=false, comment='', quote='"', escape='"',
+    encoding=$encoding, hive_partitioning=false{})"""
+
+
+def fold(name: object) -> str:
+    """Names match whatever their spaces and letter case."""
+    return " ".join(str(name).split()).casefold()
+
+
+class TableFile:
+    """`expected` are column names, by which the header is told from a title above it."""
+
+    def __init__(
+        self, path: str | Path, expected: Collection[str], encoding: str = "utf-8"
+    ) -> None:
+        self.path = Path(path).expanduser()
+        if not self.path.is_file():
+            raise SamplingError(f"There is no file {self.path}. Check the path.")
+        duckdb = require("duckdb", "table")
+        self._error = duckdb.Error
+        self._database = duckdb.connect(
+            config={"autoinstall_known_extensions": False, "temp_directory": ""}
+        )
+        self.query("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        if self.path.suffix.lower() in (".parquet", ".pq", ".parq"):
+            self.names, self.types = self._open_parquet()
+        else:
+            self.names = self._open_text({"path": str(self.path), "encoding": encoding}, expected)
+            self.types = ["VARCHAR"] * len(self.names)
+        self._size: int = self.query("SELECT count(*) FROM data").fetchone()[0]
+        within_limit("rows", self._size, "Use a sample of the table.", MAX_ROWS)
+        within_limit("columns", len(self.names), "Drop some.", MAX_COLUMNS)
+        if not self._size:
+            raise SamplingError(f"{self.path} has a header but no rows.")
+        self._positions: dict[str, int] = {}
+        for position, name in enumerate(self.names):
+            if name and self._positions.setdefault(fold(name), position) != position:
+                raise SamplingError(f"{self.path} has two columns called {name!r}: rename one.")
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._positions
+
+    def position(self, name: str) -> int:
+        if name not in self:
+            raise SamplingError(
+                f"{self.path} has no column {name!r}. Its columns are {listing(filter(None, self.names), 50)}."
+            )
+        return self._positions[fold(name)]
+
+    def query(self, sql: str, parameters: Any = None) -> Any:
+        try:
+            return self._database.execute(sql, parameters)
+        except self._error as error:
+            cause = str(error).partition("\nPossible")[0].strip()[:400]
+            if "unicode" in cause.lower() or "encod" in cause.lower():
+                cause = "It is not in the encoding given. Save it as UTF-8, or set encoding=latin-1 or utf-16."
+            raise SamplingError(f"Cannot read {self.path}. {cause}") from error
+
+    def column(self, sql: str, parameters: Any = None) -> Array:
+        values: Array = next(iter(self.query(sql, parameters).fetchnumpy().values()))
+        return values
+
+    def text_of(self, name: str) -> str:
+        """An expression for a column as it was written."""
+        return f"coalesce(c{self.position(name)}::VARCHAR, '')"
+
+    def texts(self, name: str) -> Array:
+        return self.column(f"SELECT {self.text_of(name)} FROM data")
+
+    def count_distinct(self, expression: str) -> int:
+        """Roughly: it serves to refuse a column before anything costly is done with it."""
+        return int(
+            self.query(f"SELECT approx_count_distinct({expression}) FROM data").fetchone()[0]
+        )
+
+    def factorise(self, expression: str) -> tuple[list[str], Ints]:
+        """The sorted distinct values of a text expression, and each row's position among them."""
+        self.query("DROP TYPE IF EXISTS distinct_values")
+        self.query(
+            f"CREATE TYPE distinct_values AS ENUM (SELECT DISTINCT {expression} FROM data ORDER BY 1)"
+        )
+        values = self.query("SELECT enum_range(NULL::distinct_values)").fetchone()[0]
+        return values, self.column(f"SELECT enum_code(({expression})::distinct_values) FROM data")
+
+    def _open_parquet(self) -> tuple[list[str], list[str]]:
+        source = "read_parquet($path, hive_partitioning=false)"
+        described = self.query(f"DESCRIBE FROM {source}", {"path": str(self.path)}).fetchall()
+        self.query("SET VARIABLE path = $path", {"path": str(self.path)})
+        source = source.replace("$path", "getvariable('path')")
+        self.query(f"CREATE VIEW data AS FROM {source} AS file({_aliases(described)})")
+        # pandas stores a shuffled frame's row numbers under this name.
+        names = [
+            "" if name.startswith("__index_level_") else name.strip() for name, *_ in described
+        ]
+        return names, [kind for _, kind, *_ in described]
+
+    def _open_text(self, arguments: dict[str, str], expected: Collection[str]) -> list[str]:
+        self.query(f"CREATE TABLE lines AS FROM {_READ_CSV.format('')}", arguments)
+        top = self.query(f"FROM lines LIMIT {_TITLE_ROWS}").fetchall()
+        if not top:
+            raise SamplingError(f"{self.path} is empty.")
+        wanted = set(map(fold, expected))
+        scores = [
+            (len(wanted & set(map(fold, filter(None, row)))), sum(map(bool, row))) for row in top
+        ]
+        # The header is the first row with the most expected names, or else the first full row.
+        header = max(
+            range(len(top)),
+            key=lambda at: (scores[at][0], scores[at][1] > 1 if scores[at][0] else scores[at][1]),
+        )
+        if not scores[header][0]:
+            self._explain_uneven_rows(arguments)
+        if title := [cell for row in top[:header] for cell in row if cell and cell.strip()]:
+            tell(f"Skipped what stands above the header of {self.path.name}: {listing(title, 3)}.")
+        cells = _aliases(top[header])
+        self.query(
+            f"CREATE TABLE data AS SELECT {cells} FROM (SELECT *, rowid FROM lines) AS file({cells}, line) "
+            f"WHERE line > {header} AND trim(concat({cells})) <> ''; DROP TABLE lines"
+        )
+        return [(name or "").strip() for name in top[header]]
+
+    def _explain_uneven_rows(self, arguments: dict[str, str]) -> None:
+        """Uneven rows make DuckDB miss the delimiter or skip the header. Ask it which rows they are."""
+        self.query(
+            f"CREATE TABLE evened AS FROM {_READ_CSV.format(', store_rejects=true')}", arguments
+        )
+        odd = self.query(
+            "SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY line"
+        ).fetchall()
+        if 0 < len(odd) < self.query("SELECT count(*) FROM evened").fetchone()[0]:
+            raise SamplingError(
+                f"{len(odd):,} line(s) of {self.path} have another number of fields than the header; "
+                f"line {odd[0][0]} is {odd[0][1].strip()[:80]!r}. Remove or mend them, and put quotes "
+                "around values that contain the delimiter."
+            )
+
+
+def _aliases(columns: Sequence[Any]) -> str:
+    return ", ".join(f"c{position}" for position in range(len(columns)))
+
+
+def first_seen_order(codes: Ints) -> Ints:
+    """Renumber codes by first appearance, so that a split does not depend on how ids sort."""
+    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[inverse]
