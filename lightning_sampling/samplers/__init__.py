@@ -1,0 +1,1 @@
+"""Batch samplers: the base class, then one file a sampler."""

@@ -1,0 +1,185 @@
+"""Sampling from many sources, after LoFTR (Sun et al., CVPR 2021)."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any, Unpack
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Dataset
+
+from lightning_sampling.core.arrays import Floats, Ints, checksum, starts_of
+from lightning_sampling.core.errors import (
+    SamplingError,
+    exactly_one,
+    listing,
+    number,
+    whole_number,
+)
+from lightning_sampling.core.labels import weights_by_name
+from lightning_sampling.core.quotas import Quotas
+from lightning_sampling.core.rounds import Mixture
+from lightning_sampling.core.shuffle import hashed, permute, uniform
+from lightning_sampling.core.strata import Arcs, Strata
+from lightning_sampling.datasets.metadata import MissingColumnError, find_labels
+from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.stratified import StratifiedSampler
+
+PerSource = float | Sequence[float] | Mapping[Any, float]
+
+
+class ConcatSampler(StratifiedSampler):
+    """Mix the parts of a concatenated dataset. Give one of the first three options.
+
+    Args:
+        data: a `ConcatDataset`, its parts' lengths (a list, or a mapping by name), or a dataset
+            whose `sources` attribute gives each sample's source.
+        samples_per_subset: draws from each source an epoch: one number, a list or a mapping. The
+            epoch is rounded up to whole batches, and the extra draws rotate over the sources.
+        weights: each source's share of every batch, by position or by name.
+        power: shares in proportion to `size ** power`.
+        replacement: draw independently within a source, which gives up even coverage.
+        shuffle: if false, an epoch goes through the sources in order.
+        repeat: passes over the same draws in each epoch, each shuffled anew.
+
+    >>> sampler = ConcatSampler([1000, 4], samples_per_subset=4, batch_size=2)
+    >>> [sum(index >= 1000 for index in batch) for batch in sampler]
+    [1, 1, 1, 1]
+    """
+
+    constant_shares = True
+
+    def __init__(
+        self,
+        data: Any,
+        samples_per_subset: PerSource | None = None,
+        replacement: bool = False,
+        shuffle: bool = True,
+        repeat: int = 1,
+        *,
+        weights: PerSource | None = None,
+        power: float | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> None:
+        self.names, strata = _sources(data)
+        self._weights = source_weights(self.names, strata.sizes, samples_per_subset, weights, power)
+        if (empty := np.flatnonzero((strata.sizes == 0) & (self._weights > 0))).size:
+            names = listing(self.names[index] for index in empty)
+            raise SamplingError(f"The source {names} is empty. Remove it, or give it a share of 0.")
+        super().__init__(strata, int(strata.sizes.sum()), **options)
+        self.stratum_probabilities()  # Refuses shares that are all 0.
+        self.replacement, self.shuffles_batches = bool(replacement), bool(shuffle)
+        self.repeat = whole_number("repeat", repeat)
+        self.by_quota = samples_per_subset is not None and not options.get("steps_per_epoch")
+        one_pass = (
+            -(-int(self._weights.sum()) // self.global_batch_size) if self.by_quota else len(self)
+        )
+        self.set_default_steps(one_pass * self.repeat)
+        if len(self) % self.repeat:
+            raise SamplingError(
+                f"steps_per_epoch={len(self)} must be a multiple of repeat={repeat}."
+            )
+        self._pass_steps = len(self) // self.repeat
+        self._current: tuple[tuple[int, int], Mixture, Arcs] | None = None
+
+    def shares(self, epoch: int) -> Floats:
+        return self._weights
+
+    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        passes, steps = np.divmod(steps, self._pass_steps)
+        rows = [passes[:, 0] == number for number in range(passes[0, 0], passes[-1, 0] + 1)]
+        parts = [self._draw_pass(epoch, int(passes[of][0, 0]), steps[of], slots[of]) for of in rows]
+        return np.concatenate(parts)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "source sizes": checksum(self.strata.sizes),
+            "source members": self.strata.members is not None and checksum(self.strata.members),
+            "source shares": checksum(self._weights),
+            "replacement": self.replacement,
+            "shuffle": self.shuffles_batches,
+            "repeat": self.repeat,
+        }
+
+    def _draw_pass(self, epoch: int, number: int, steps: Ints, slots: Ints) -> Ints:
+        if self._current is None or self._current[0] != (epoch, number):
+            self._current = (epoch, number), *self._plan_pass(epoch, number)
+        _, mixture, arcs = self._current
+        if self.shuffles_batches:
+            source, nth = mixture(steps, slots)
+        else:
+            position = steps * self.global_batch_size + slots
+            source = arcs.draws.cumsum().searchsorted(position, side="right")
+            nth = position - starts_of(arcs.draws)[source]
+        if not self.replacement:
+            return arcs.pick(source, nth)
+        nth = permute(nth, arcs.draws[source], hashed(arcs.key, source))
+        chance = uniform(hashed(self.key("replacement", epoch), source), nth)
+        return self.strata.member(source, (chance * self.strata.sizes[source]).astype(np.int64))
+
+    def _plan_pass(self, epoch: int, number: int) -> tuple[Mixture, Arcs]:
+        steps, key = self._pass_steps, self.key("pass", epoch, number)
+        if self.by_quota:
+            used, draws = self._quota_of(epoch)
+            mixture = Mixture(Quotas(draws, self.global_batch_size, key), steps, key)
+        else:
+            mixture = Mixture(self._quotas(0), steps, key, first_step=epoch * steps)
+            used, draws = mixture.before, mixture.draws
+        return mixture, Arcs(self.strata, used, draws, self.key("circle"), key)
+
+    def _quota_of(self, epoch: int) -> tuple[Ints, Ints]:
+        """Each source's draws before this epoch, and in it."""
+        quota = self._weights.astype(np.int64)
+        extra = self._pass_steps * self.global_batch_size - int(quota.sum())
+        before, after = Quotas(quota > 0, extra, self.key("extra")).after(
+            np.array([epoch, epoch + 1])
+        )
+        return epoch * quota + before, quota + after - before
+
+
+def source_weights(
+    names: Sequence[str],
+    sizes: Ints | None,
+    samples_per_subset: PerSource | None,
+    weights: PerSource | None,
+    power: float | None,
+) -> Floats:
+    """One weight a source, from whichever of the three options was given."""
+    exactly_one(samples_per_subset=samples_per_subset, weights=weights, power=power)
+    if power is not None:
+        if sizes is None:
+            raise SamplingError(
+                "power needs every source's size: give lengths=..., or use weights."
+            )
+        return np.where(sizes > 0, (sizes / max(sizes.max(), 1)) ** number("power", power), 0)
+    if weights is not None:
+        return _per_source("weights", weights, names)
+    quota = _per_source("samples_per_subset", samples_per_subset, names)
+    if (quota % 1).any():
+        raise SamplingError(f"samples_per_subset={samples_per_subset!r} must hold whole numbers.")
+    return quota
+
+
+def _per_source(option: str, given: Any, names: Sequence[str]) -> Floats:
+    if isinstance(given, Mapping):
+        return weights_by_name(option, given, range(len(names)), names)
+    values = [given] * len(names) if isinstance(given, Number | str) else list(given)
+    if len(values) != len(names):
+        raise SamplingError(f"{option} has {len(values)} values for {len(names)} sources.")
+    return np.array([number(option, value) for value in values])
+
+
+def _sources(data: Any) -> tuple[list[str], Strata]:
+    if isinstance(data, ConcatDataset):
+        sizes = np.diff(data.cumulative_sizes, prepend=0)
+        return getattr(data, "names", list(map(str, range(len(sizes))))), Strata(sizes)
+    if isinstance(data, Dataset):
+        try:
+            sources = find_labels(data, "sources")
+        except MissingColumnError as error:
+            raise SamplingError(f"ConcatSampler needs a ConcatDataset. Or: {error}") from error
+        return sources.class_names, Strata.from_codes(sources.codes, len(sources.classes))
+    lengths = data if isinstance(data, Mapping) else dict(enumerate(data))
+    sizes = np.array(
+        [whole_number("A length", size, least=0) for size in lengths.values()], np.int64
+    )
+    return list(map(str, lengths)), Strata(sizes)

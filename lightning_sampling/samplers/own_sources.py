@@ -1,0 +1,95 @@
+"""Many sources, where each rank opens only its own."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from lightning_sampling.core.arrays import Floats, Ints, checksum
+from lightning_sampling.core.errors import SamplingError
+from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
+from lightning_sampling.samplers.concat import ConcatSampler
+
+
+class Portion(NamedTuple):
+    """The part of a source, as fractions of it, that is one rank's."""
+
+    source: int
+    start: float
+    stop: float
+
+    def rows(self, size: int) -> range:
+        start = min(round(self.start * size), max(size - 1, 0))
+        return range(start, min(max(round(self.stop * size), start + 1), size))
+
+
+def portions_of(weights: Floats, replicas: int, rank: int) -> list[Portion]:
+    """Lay the sources' shares on a line, and cut it into equal parts.
+
+    A source on a cut is split between its ranks, so that no share is favoured when the number
+    of ranks does not divide the number of sources.
+
+    >>> portions_of(np.ones(3), replicas=2, rank=1)
+    [Portion(source=1, start=0.5, stop=1.0), Portion(source=2, start=0.0, stop=1.0)]
+    """
+    lengths = weights * (replicas / weights.sum())
+    starts = lengths.cumsum() - lengths
+    low, high = np.maximum(rank - starts, 0), np.minimum(rank + 1 - starts, lengths)
+    return [
+        Portion(
+            int(source), *(round(float(edge[source] / lengths[source]), 12) for edge in (low, high))
+        )
+        for source in np.flatnonzero(high - low > 1e-9)
+    ]
+
+
+class OwnSourcesSampler(GlobalBatchSampler):
+    """Samples this rank's own dataset, in step with the other ranks.
+
+    Indices mean something else on every rank, so the batches depend on the number of devices.
+    """
+
+    def __init__(
+        self,
+        own: Any,
+        own_weights: Floats,
+        sizes: Ints,
+        weights: Floats,
+        mixing: Mapping[str, Any],
+        **options: Unpack[BatchOptions],
+    ) -> None:
+        super().__init__(len(own), **options)
+        self.local = ConcatSampler(
+            own,
+            weights=own_weights.tolist(),
+            **mixing,
+            batch_size=self.batch_size,
+            steps_per_epoch=len(self),
+            seed=self.key("rank", self.rank),
+            num_replicas=1,
+        )
+        self.shuffles_batches = self.local.shuffles_batches
+        self._settings = {
+            "samples": int(sizes.sum()),
+            "source sizes": checksum(sizes),
+            "source shares": checksum(weights),
+            "devices": self.num_replicas,
+            **mixing,
+        }
+
+    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        return self.local.draw(epoch, steps, slots // self.num_replicas)
+
+    def sample_probabilities(self) -> Floats:
+        return self.local.sample_probabilities()
+
+    def settings(self) -> dict[str, Any]:
+        return self._settings
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if (devices := state["fingerprint"].get("devices", self.num_replicas)) != self.num_replicas:
+            raise SamplingError(
+                f"With per_rank=True, the sources were divided among {devices} devices, and the "
+                f"run cannot resume on {self.num_replicas}. Use {devices} again."
+            )
+        super().load_state_dict(state)

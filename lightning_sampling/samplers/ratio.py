@@ -1,0 +1,103 @@
+"""A fixed ratio of classes in every batch."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from lightning_sampling.core.arrays import Floats, checksum
+from lightning_sampling.core.errors import SamplingError, listing, number, one_of
+from lightning_sampling.core.labels import Labels, weights_by_name
+from lightning_sampling.core.quotas import split_whole
+from lightning_sampling.core.strata import Strata
+from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.samplers.base import DeviceOptions
+from lightning_sampling.samplers.stratified import ClassSampler
+
+
+class RatioSampler(ClassSampler):
+    """Fix the mix of classes in every global batch.
+
+    Args:
+        data: a dataset, or its labels.
+        ratio: how many samples of label 0 to draw for each sample of any other label; without a
+            label 0, how many of the commoner of two classes for each of the rarer. Or a mapping
+            that gives every class a share.
+        steps_per_epoch: a number, `"shortest"` (nothing repeats) or `"longest"` (all is seen).
+
+    >>> labels = [0] * 90 + [1] * 10
+    >>> {sum(labels[i] for i in batch) for batch in RatioSampler(labels, ratio=3, batch_size=8)}
+    {2}
+    """
+
+    constant_shares = True
+
+    def __init__(
+        self,
+        data: Any,
+        ratio: float | Mapping[Any, float] = 1,
+        *,
+        steps_per_epoch: int | str | None = None,
+        **options: Unpack[DeviceOptions],
+    ) -> None:
+        labels = find_labels(data)
+        if isinstance(ratio, Mapping):
+            self._stratum_of_class = np.arange(len(labels.classes))
+            self._weights = weights_by_name("ratio", ratio, labels.classes, labels.class_names)
+        else:
+            self._weights = np.array([number("ratio", ratio), 1])
+            self._stratum_of_class = np.arange(len(labels.classes)) != _negative_class(labels)
+        steps = None if isinstance(steps_per_epoch, str) else steps_per_epoch
+        super().__init__(labels, steps_per_epoch=steps, **options)
+        self.stratum_probabilities()  # Refuses shares that are all 0.
+        if isinstance(steps_per_epoch, str):
+            self.set_default_steps(self._steps_until(steps_per_epoch))
+
+    def shares(self, epoch: int) -> Floats:
+        return self._weights
+
+    def class_probabilities(self) -> Floats:
+        each = self.stratum_probabilities() / self.strata.sizes
+        return each.take(self._stratum_of_class) * self.class_counts
+
+    def settings(self) -> dict[str, Any]:
+        shares = self.stratum_probabilities().round(12)
+        ratio = str(shares.tolist()) if len(shares) <= 4 else f"checksum {checksum(shares)}"
+        return {**super().settings(), "ratio": ratio}
+
+    def _stratify(self, labels: Labels) -> Strata:
+        codes = self._stratum_of_class.astype(labels.codes.dtype)[labels.codes]
+        return Strata.from_codes(codes, len(self._weights))
+
+    def _steps_until(self, rule: str) -> int:
+        whole, fraction = split_whole(self._weights, self.global_batch_size)
+        drawn = self._weights > 0
+        each_step = (whole + fraction)[drawn]
+        # With several fractional shares, an epoch's count can miss its target by this much.
+        slack = max(0, math.ceil(math.log2(np.count_nonzero(fraction) or 1)) - 1)
+        margin, sizes = slack * (fraction[drawn] > 0), self.strata.sizes[drawn]
+        if one_of("steps_per_epoch", rule, ("shortest", "longest")) == "shortest":
+            return math.floor(((sizes - margin) / each_step).min() + 1e-9)
+        return math.ceil(((sizes + margin) / each_step).max() - 1e-9)
+
+
+def _negative_class(labels: Labels) -> int:
+    """The position of the class that a plain number counts.
+
+    An id that stands for a name is not the user's 0: taking it for one would invert the ratio
+    whenever the rare class sorts first.
+    """
+    names = labels.class_names
+    if len(names) < 2:
+        raise SamplingError(f"A ratio needs two classes, but every label is {listing(names)}.")
+    zeros = [index for index, name in enumerate(names) if name.lower() in ("0", "false")]
+    if zeros:
+        return zeros[0]
+    if len(names) == 2:
+        return int(labels.counts.argmax())
+    example = ", ".join(f"{label!r}: 1" for label in (labels.names or labels.classes)[:20])
+    raise SamplingError(
+        f"A number as the ratio needs a label 0 or two classes, but there are {len(names)} classes. "
+        f"Give each a share: ratio={{{example}}}."
+    )
