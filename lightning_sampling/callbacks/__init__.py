@@ -1,0 +1,1 @@
+"""Lightning callbacks: loss forwarding, epoch boundaries and monitoring."""

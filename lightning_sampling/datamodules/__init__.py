@@ -1,0 +1,1 @@
+"""The DataModule, its loaders, and the ready-made DataModules."""

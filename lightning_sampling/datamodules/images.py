@@ -1,0 +1,153 @@
+"""A DataModule for image files."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Subset
+
+from lightning_sampling.core.errors import SamplingError, listing
+from lightning_sampling.core.labels import Labels, encode
+from lightning_sampling.datamodules.splitting import SplitDataModule
+from lightning_sampling.datasets import image_files
+from lightning_sampling.datasets.class_names import name_classes
+from lightning_sampling.datasets.images import ImageDataset, ImageTransform, PackedStrings
+from lightning_sampling.datasets.splits import SPLITS
+from lightning_sampling.datasets.tables import TableFormat, Tables
+
+
+class ImageDataModule(SplitDataModule):
+    """Serves (image, label) pairs.
+
+    Args:
+        path: a folder of class folders, a list file of `path label` lines, or a table.
+        root: what a list's or a table's file names are relative to; by default the folder it is in.
+        label, file: for a table, its columns of classes and of file names.
+        group, time, split: for a table, the column to split by.
+        val_path, test_path: separate folders, lists or tables for those splits.
+        predict_path: a folder of images to predict, or one image.
+        transform, eval_transform: from a Pillow image to a tensor; by default `ImageTransform()`.
+        mode: "RGB", or "L" for greyscale.
+        exact_labels, encoding, date_order: as in `TableDataModule`.
+        options: as in `SplitDataModule`.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        root: str | None = None,
+        *,
+        label: str | None = None,
+        file: str = "file",
+        group: str | None = None,
+        time: str | None = None,
+        split: str | None = None,
+        val_path: str | None = None,
+        test_path: str | None = None,
+        predict_path: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        eval_transform: Callable[[Any], Any] | None = None,
+        mode: str = "RGB",
+        exact_labels: bool = False,
+        encoding: str = "utf-8",
+        date_order: str | None = None,
+        **options: Any,
+    ) -> None:
+        self._transforms = transform or ImageTransform(), eval_transform or ImageTransform()
+        if transform is not None and eval_transform is None:
+            raise SamplingError("transform is for training alone: give eval_transform as well.")
+        super().__init__(**options)
+        given = {"train": path, "val": val_path, "test": test_path}
+        self.paths = {split: os.path.expanduser(path) for split, path in given.items() if path}
+        self.root, self.predict_path, self.mode = root, predict_path, mode
+        self.label, self.file, self.exact_labels = label, file, exact_labels
+        self.group, self.time, self.split = group, time, split
+        self.format = TableFormat(encoding, date_order=date_order)
+
+    def load(self) -> tuple[Any, Labels, dict[str, Any]]:
+        if "train" not in self.paths:
+            raise SamplingError(
+                "Images need path=..., a folder of class folders, a list file or a table."
+            )
+        if self.label is None and (self.group or self.time or self.split):
+            raise SamplingError(
+                "group, time and split name columns: give a table, with label=COLUMN."
+            )
+        files, labels, rows = (
+            self._read_listed() if self.label is None else self._read_tables(self.label)
+        )
+        _refuse_repeats(files)
+        return PackedStrings(files), labels, rows
+
+    def build_dataset(self, split: str) -> Any:
+        transform = self._transforms[split != "train"]
+        if split == "predict":
+            if self.predict_path is None:
+                return super().build_dataset(split)
+            if os.path.isfile(self.predict_path):
+                return ImageDataset("", [self.predict_path], transform, mode=self.mode)
+            names = PackedStrings(image_files.list_images(self.predict_path))
+            return ImageDataset(self.predict_path, names, transform, mode=self.mode)
+        files, labels, rows = self._loaded
+        whole = ImageDataset("", files, transform, labels.codes, labels.names, self.mode)
+        return Subset(whole, rows[split]) if len(rows[split]) else None
+
+    def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
+        if split == "predict":
+            return {"file": self.dataset(split).paths}
+        return {"file": [self._loaded[0][row] for row in self.rows(split)]}
+
+    def _root_of(self, path: str) -> str:
+        return os.path.expanduser(self.root) if self.root else os.path.dirname(path) or "."
+
+    def _read_listed(self) -> tuple[list[str], Labels, dict[str, Any]]:
+        paths, in_folders = self.paths, os.path.isdir(self.paths["train"])
+        if in_folders:
+            found = image_files.split_folders(paths["train"])
+            paths = found | paths | {"train": found["train"]}
+        files, texts, given = [], [], []
+        for split, path in paths.items():
+            if os.path.isdir(path):
+                root, (names, classes) = path, image_files.read_class_folders(path)
+            elif path.lower().endswith((".csv", ".tsv", ".parquet")):
+                raise SamplingError(
+                    f"{path} is a table: name its columns with label=... and file=..."
+                )
+            else:
+                root = self._root_of(path)
+                names, classes = image_files.read_list_file(path, root)
+            files += _below(root, names)
+            texts += classes
+            given.append(np.full(len(names), SPLITS.index(split), np.uint8))
+        spelt = encode(texts)
+        labels = name_classes(
+            spelt.classes, spelt.codes, paths["train"], self.exact_labels or in_folders
+        )
+        return files, labels, self.splitter(labels, given=np.concatenate(given))
+
+    def _read_tables(self, label: str) -> tuple[list[str], Labels, dict[str, Any]]:
+        tables = Tables(
+            {
+                split: self.format.open(path, [label, self.file])
+                for split, path in self.paths.items()
+            }
+        )
+        labels, root = tables.labels(label, self.exact_labels), self._root_of(self.paths["train"])
+        files = _below(root, image_files.join_by_name(tables.texts(self.file), root))
+        return files, labels, tables.split(self.splitter, labels, self.group, self.time, self.split)
+
+
+def _below(root: str, names: Sequence[str]) -> list[str]:
+    base = os.path.join(root, "")
+    return [name if os.path.isabs(name) else base + name for name in names]
+
+
+def _refuse_repeats(files: Sequence[str]) -> None:
+    """An image that is listed twice could be trained on and tested on."""
+    if len(set(files)) < len(files):
+        repeated = [file for file, count in Counter(files).items() if count > 1]
+        raise SamplingError(
+            f"{len(repeated):,} image(s) are listed twice: {listing(repeated, 5)}. Keep one row each."
+        )

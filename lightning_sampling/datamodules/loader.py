@@ -1,0 +1,261 @@
+"""The loaders that the DataModule is built on, for use in any DataModule or loop.
+
+They are plain iterables, not `DataLoader`s, so Lightning neither rebuilds nor shards them.
+"""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Trainer
+from lightning.pytorch.trainer.states import TrainerFn
+
+from lightning_sampling.callbacks import lightning_private as private
+from lightning_sampling.callbacks.ranks import check_ranks_agree, rank_options
+from lightning_sampling.callbacks.sampling import SamplingCallback, run_length
+from lightning_sampling.core.errors import SamplingError, listing
+from lightning_sampling.core.labels import Labels
+from lightning_sampling.datamodules.reading import Reader, check_dataset, check_options, prefetch_of
+from lightning_sampling.datasets.metadata import MissingColumnError, find_labels
+from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.breakdown import Breakdown
+from lightning_sampling.samplers.evaluation import EvaluationSampler
+from lightning_sampling.samplers.shuffle import ShuffleSampler
+
+SamplerFactory = Callable[..., GlobalBatchSampler]
+
+
+class _Loader:
+    def __init__(self, dataset: Any, trainer: Trainer | None, options: dict[str, Any]) -> None:
+        check_dataset(dataset)
+        check_options(options)
+        self.dataset, self.trainer = dataset, trainer
+        if trainer is not None:
+            options.setdefault("pin_memory", trainer.strategy.root_device.type == "cuda")
+            SamplingCallback.attach(trainer)
+        self._reader = Reader(dataset, options)
+
+    @property
+    def num_workers(self) -> int:
+        return int(self._reader.options.get("num_workers", 0))
+
+    def close(self) -> None:
+        """Stop any persistent workers."""
+        self._reader.close()
+
+
+class SamplingLoader(_Loader):
+    """Training batches, exact under any strategy and after any resume.
+
+    Args:
+        dataset: any map-style dataset.
+        sampler: a sampler's class, a `partial` of one, or a sampler that is built already.
+        trainer: in a DataModule, `self.trainer`. Leave it out in a loop of your own.
+        labels: the labels, or the name of their column, if the dataset does not show them.
+        options: `DataLoader` options, such as `num_workers` and `collate_fn`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        sampler: SamplerFactory | GlobalBatchSampler | None = None,
+        *,
+        trainer: Trainer | None = None,
+        batch_size: int | None = None,
+        global_batch_size: int | None = None,
+        seed: int = 0,
+        labels: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(dataset, trainer, options)
+        _check_trainer(trainer)
+        self.data = dataset if labels is None else labels_for(dataset, labels)
+        """What the sampler is built from: the dataset, or the labels given for it."""
+        if not isinstance(sampler, GlobalBatchSampler):
+            common = {
+                "batch_size": batch_size,
+                "global_batch_size": global_batch_size,
+                "seed": seed,
+            }
+            sampler = build_sampler(sampler, self.data, common | rank_options(trainer))
+            check_ranks_agree(trainer, sampler.fingerprint())
+        _check_fit(sampler, dataset, trainer)
+        sampler.prepare(run_length(trainer, len(sampler)), prefetch_of(options))
+        self.sampler = self.batch_sampler = sampler
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return Breakdown.of(self.sampler, self.data)
+
+    @cached_property
+    def class_breakdown(self) -> Breakdown:
+        """By the model's classes, which crossed labels or sources are not."""
+        try:
+            return Breakdown("class", find_labels(self.dataset))
+        except MissingColumnError:
+            return Breakdown("class", find_labels(self.data))
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, because after a resume Lightning calls iter() before it sets the epoch.
+        sampler, stop = self._positioned()
+        start = sampler.start_pass()
+        self._limit_prefetch(sampler.max_prefetch)
+        origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(start))
+        requests = zip(islice(sampler.batches(start), max(stop - start, 0)), origins, strict=False)
+        for step, batch in enumerate(self._reader(requests), start + 1):
+            sampler.step = step
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """For a loop of your own. Under a Trainer, `SamplingCallback` keeps the state."""
+        return self.sampler.state_dict() if self.trainer is None else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state:
+            self.sampler.load_state_dict(state)
+
+    def _positioned(self) -> tuple[GlobalBatchSampler, int]:
+        trainer, sampler = self.trainer, self.sampler
+        if trainer is None or trainer.state.finished or trainer.state.fn != TrainerFn.FITTING:
+            return sampler, len(sampler)
+        if trainer.train_dataloader is not self:
+            # Someone else reads the training set during a fit, which must not notice.
+            sampler.state_dict()  # Waits for losses in transit, which cannot be copied.
+            sampler = copy.deepcopy(sampler)
+            sampler.seek(sampler.epoch, 0)
+            return sampler, len(sampler)
+        sampler.seek(trainer.current_epoch, private.batches_done(trainer))
+        return sampler, int(min(len(sampler), trainer.num_training_batches))
+
+    def _limit_prefetch(self, most: int | None) -> None:
+        options = self._reader.options
+        if most is None or prefetch_of(options) <= most:
+            return
+        workers = min(options["num_workers"], most)
+        warnings.warn(
+            f"With update_every={most}, only {most} batches can be drawn ahead: using "
+            f"num_workers={workers} and prefetch_factor={most // workers}.",
+            stacklevel=2,
+        )
+        options.update(num_workers=workers, prefetch_factor=most // workers)
+        self._reader.close()
+
+
+class EvaluationLoader(_Loader):
+    """Validation, test or prediction batches: each sample once, on any number of devices.
+
+    The arguments are those of `SamplingLoader`. Only feedback from validation needs `labels`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        trainer: Trainer | None = None,
+        batch_size: int | None = None,
+        global_batch_size: int | None = None,
+        seed: int = 0,
+        labels: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(dataset, trainer, options)
+        self._seed, self._labels = seed, labels
+        self.sampler = self.batch_sampler = EvaluationSampler(
+            dataset,
+            batch_size=batch_size,
+            global_batch_size=global_batch_size,
+            **rank_options(trainer),
+        )
+        if trainer is not None and trainer.predicting:
+            self.batch_sampler = private.with_batch_indices(self.sampler)
+
+    @cached_property
+    def labels(self) -> Labels:
+        given = self._labels
+        return find_labels(self.dataset if given is None else labels_for(self.dataset, given))
+
+    def __len__(self) -> int:
+        return len(self.sampler) if self.trainer is None else self.sampler.most_steps
+
+    def __iter__(self) -> Iterator[Any]:
+        blocks = map(self.sampler.rows, range(len(self.sampler)))
+        yield from self._reader(
+            (np.arange(rows.start, rows.stop), (self._seed, "evaluation", rows.start))
+            for rows in blocks
+        )
+        if self.trainer is not None and self.trainer.state.stage is not None:
+            yield from [private.Idle()] * (len(self) - len(self.sampler))
+
+
+def labels_for(dataset: Any, labels: Any) -> Any:
+    """Read a `labels=` option: a column's name, or the labels themselves."""
+    if isinstance(labels, str):
+        return find_labels(dataset, labels)
+    if (size := labels.shape[0] if hasattr(labels, "shape") else len(labels)) != len(dataset):
+        raise SamplingError(
+            f"There are {size:,} labels for {len(dataset):,} samples: give one each."
+        )
+    return labels
+
+
+def build_sampler(
+    factory: SamplerFactory | None, data: Any, common: dict[str, Any]
+) -> GlobalBatchSampler:
+    """Call a sampler's class or `partial`. What the `partial` sets wins over the loader's settings."""
+    factory = factory or ShuffleSampler
+    if not callable(factory):
+        raise SamplingError(
+            f"sampler={factory!r} is not valid: use partial(RatioSampler, ratio=3)."
+        )
+    bound: Mapping[str, Any] = getattr(factory, "keywords", {})
+    if bound.keys() & {"batch_size", "global_batch_size"}:
+        common = common | {"batch_size": None, "global_batch_size": None}
+    names = _parameter_names(getattr(factory, "func", factory))
+    if unknown := bound.keys() - {*names, *common, "steps_per_epoch"} if names else None:
+        raise SamplingError(
+            f"The sampler has no option {listing(sorted(unknown))}. "
+            f"Its options are {listing([*names[1:], 'steps_per_epoch'], most=40)}."
+        )
+    has_data = getattr(factory, "args", ()) or (names and names[0] in bound)
+    keywords = {name: value for name, value in common.items() if name not in bound}
+    return factory(**keywords) if has_data else factory(data, **keywords)
+
+
+def _parameter_names(factory: Any) -> list[str]:
+    """Only for this library's samplers: another's `**options` may take anything."""
+    if not getattr(factory, "__module__", "").startswith("lightning_sampling.samplers."):
+        return []
+    parameters = inspect.signature(factory).parameters
+    return [name for name in parameters if name not in ("options", "steps_per_epoch")]
+
+
+def _check_trainer(trainer: Trainer | None) -> None:
+    if trainer is not None and trainer.overfit_batches:
+        raise SamplingError(
+            "overfit_batches replaces the sampler, and so changes what is sampled. To overfit, "
+            "train on a small Subset; to shorten epochs, use limit_train_batches."
+        )
+
+
+def _check_fit(sampler: GlobalBatchSampler, dataset: Any, trainer: Trainer | None) -> None:
+    if not isinstance(sampler, GlobalBatchSampler):
+        raise SamplingError(f"{type(sampler).__name__} must be a subclass of GlobalBatchSampler.")
+    if sampler.size != len(dataset):
+        raise SamplingError(
+            f"The sampler covers {sampler.size:,} samples, but the dataset has {len(dataset):,}. "
+            "Build both from the same data."
+        )
+    ranks = {"num_replicas": sampler.num_replicas, "rank": sampler.rank}
+    if trainer is not None and ranks != rank_options(trainer):
+        raise SamplingError(
+            f"The sampler was built for {ranks}, but the Trainer runs {rank_options(trainer)}. "
+            f"Pass sampler=partial({type(sampler).__name__}, ...), and let the loader build it."
+        )

@@ -1,0 +1,219 @@
+"""The DataModule: datasets in, exact loaders out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import Dataset
+
+from lightning_sampling.callbacks.ranks import check_ranks_agree, rank_options
+from lightning_sampling.callbacks.sampling import SamplingCallback, run_length
+from lightning_sampling.core.errors import SamplingError, whole_number
+from lightning_sampling.datamodules.loader import (
+    EvaluationLoader,
+    SamplerFactory,
+    SamplingLoader,
+    build_sampler,
+    labels_for,
+)
+from lightning_sampling.datamodules.reading import check_dataset, check_options
+from lightning_sampling.datasets.wrappers import ConcatDataset
+from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.preview import Preview
+
+_SPLITS_OF_STAGE = {
+    "fit": ("train", "val"),
+    "validate": ("val",),
+    "test": ("test",),
+    "predict": ("predict",),
+}
+
+
+class SamplingDataModule(LightningDataModule):
+    """Wraps datasets, and samples the training set correctly under a default Trainer.
+
+    Args:
+        train, val, test, predict: datasets, or callables that build them in `setup`. The last
+            three may also be a list or a mapping of several, each scored on its own.
+        sampler: a sampler's class or a `partial` of one; by default `ShuffleSampler`. It is built
+            with the Trainer's rank, replica count and number of epochs, and shown as `.sampler`.
+        batch_size, global_batch_size: samples a step on each device, or over all devices.
+        eval_batch_size: for each device, in evaluation; by default as in training.
+        seed: for the sampler, and for the random numbers that augmentation draws.
+        labels, val_labels: labels, or their column's name, if a dataset does not show them.
+        pool: score several evaluation sets as one.
+        loader_options: `DataLoader` options, such as `collate_fn` and `persistent_workers`.
+    """
+
+    def __init__(
+        self,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        predict: Any = None,
+        *,
+        sampler: SamplerFactory | None = None,
+        batch_size: int | None = None,
+        global_batch_size: int | None = None,
+        eval_batch_size: int | None = None,
+        num_workers: int = 0,
+        seed: int = 0,
+        labels: Any = None,
+        val_labels: Any = None,
+        pool: bool = False,
+        **loader_options: Any,
+    ) -> None:
+        super().__init__()
+        if isinstance(sampler, GlobalBatchSampler):
+            raise SamplingError(
+                "The DataModule builds the sampler, once it knows the rank. "
+                f"Pass sampler=partial({type(sampler).__name__}, ...), without the data."
+            )
+        self.loader_options = loader_options | {"num_workers": num_workers}
+        check_options(self.loader_options)
+        self.sampler_factory, self.seed = sampler, whole_number("seed", seed, least=0)
+        self.batch_size, self.global_batch_size = batch_size, global_batch_size
+        self.eval_batch_size, self.pool = eval_batch_size, pool
+        self.labels, self.val_labels = labels, val_labels
+        self.sampler: GlobalBatchSampler | None = None
+        self._given = {"train": train, "val": val, "test": test, "predict": predict}
+        self._datasets: dict[str, Any] = {}
+        self._built_for: object = None
+        self._loaders: dict[str, list[Any]] = {}
+
+    def build_dataset(self, split: str) -> Any:
+        """The dataset for "train", "val", "test" or "predict", or None. Subclasses override this."""
+        return opened(self._given[split])
+
+    def dataset(self, split: str) -> Any:
+        """A split's dataset, built once. Several evaluation sets come as a dict by name."""
+        if split not in self._datasets:
+            built = self.build_dataset(split)
+            if split != "train" and (several := _several(built)) is not None:
+                built = ConcatDataset(several) if self.pool else several
+            self._datasets[split] = built
+        return self._datasets[split]
+
+    def setup(self, stage: str | None = None) -> None:
+        if self.trainer is not None:
+            SamplingCallback.attach(self.trainer)
+        stage = stage or "fit"
+        sizes = {
+            f"the size of {split} set {name}".strip(): len(dataset)
+            for split in _SPLITS_OF_STAGE[stage]
+            if split != "train"
+            for name, dataset in self._evaluation_sets(split).items()
+        }
+        check_ranks_agree(self.trainer, sizes)
+        if stage == "fit":
+            self.train_dataloader()  # Builds the sampler, so that bad input fails here.
+
+    def teardown(self, stage: str | None = None) -> None:
+        while self._loaders:
+            for loader in self._loaders.popitem()[1]:
+                loader.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown()
+
+    def train_dataloader(self) -> SamplingLoader:
+        built_for = rank_options(self.trainer), self._batch(), run_length(self.trainer, 1)
+        # A trial by the Tuner, or a look at a few batches, must leave no trace in the real run.
+        fresh_run = self.trainer is not None and not self.trainer.global_step
+        moved = self.sampler is not None and (self.sampler.epoch or self.sampler.step)
+        if built_for != self._built_for or (fresh_run and moved):
+            self.sampler, self._built_for = None, built_for
+        loader = SamplingLoader(
+            self._training_set(),
+            self.sampler_factory if self.sampler is None else self.sampler,
+            trainer=self.trainer,
+            **self._batch(),
+            seed=self.seed,
+            labels=self.labels,
+            **self.loader_options,
+        )
+        self.sampler = loader.sampler
+        self._loaders["train"] = [loader]
+        return loader
+
+    def val_dataloader(self) -> Any:
+        return self._evaluation_loaders("val")
+
+    def test_dataloader(self) -> Any:
+        return self._evaluation_loaders("test")
+
+    def predict_dataloader(self) -> Any:
+        return self._evaluation_loaders("predict")
+
+    def names(self, split: str) -> list[str]:
+        """The names of a split's several sets, in the order of `dataloader_idx`."""
+        return list(self._evaluation_sets(split))
+
+    def preview(self, epoch: int = 0, epochs: int | None = None, devices: int = 1) -> Preview:
+        """What the sampler will do in an epoch of a run of `epochs`. No sample is loaded."""
+        dataset = self._training_set()
+        data = dataset if self.labels is None else labels_for(dataset, self.labels)
+        common = {**self._batch(), "seed": self.seed, "num_replicas": devices, "rank": 0}
+        sampler = build_sampler(self.sampler_factory, data, common)
+        sampler.prepare(epochs, prefetch=0)
+        sampler.set_epoch(epoch)
+        return Preview.of(sampler, data)
+
+    def _training_set(self) -> Any:
+        if (dataset := self.dataset("train")) is None:
+            raise SamplingError("There is no training set: pass train=... to the DataModule.")
+        return dataset
+
+    def _batch(self) -> dict[str, Any]:
+        return {"batch_size": self.batch_size, "global_batch_size": self.global_batch_size}
+
+    def _evaluation_sets(self, split: str) -> dict[str, Any]:
+        built = self.dataset(split)
+        sets = built if isinstance(built, dict) else {} if built is None else {"": built}
+        for dataset in sets.values():
+            check_dataset(dataset)
+        return sets
+
+    def _evaluation_loaders(self, split: str) -> Any:
+        sets = self._evaluation_sets(split)
+        if not sets and (self.trainer is None or self.trainer.state.fn != "fit"):
+            raise SamplingError(f"There is no {split} set: pass {split}=... to the DataModule.")
+        column = self.labels if isinstance(self.labels, str) else None
+        loaders = {
+            name: EvaluationLoader(
+                dataset,
+                trainer=self.trainer,
+                **self._evaluation_batch(),
+                seed=self.seed,
+                labels=column if self.val_labels is None or split != "val" else self.val_labels,
+                **self.loader_options,
+            )
+            for name, dataset in sets.items()
+        }
+        self._loaders[split] = list(loaders.values())
+        return loaders.get("", loaders or [])
+
+    def _evaluation_batch(self) -> dict[str, Any]:
+        sizes, bound = self._batch(), getattr(self.sampler_factory, "keywords", {})
+        if self.eval_batch_size is not None:
+            return {"batch_size": self.eval_batch_size}
+        return {name: bound[name] for name in sizes if name in bound} or sizes
+
+
+def opened(given: Any) -> Any:
+    """A dataset as it is, or what a callable builds."""
+    is_builder = isinstance(given, type) or (callable(given) and not hasattr(given, "__len__"))
+    return given() if is_builder else given
+
+
+def _several(built: Any) -> dict[str, Any] | None:
+    if isinstance(built, Mapping):
+        return {str(name): opened(part) for name, part in built.items()}
+    # A list of samples is one dataset; a list of datasets is several.
+    if (
+        isinstance(built, list | tuple)
+        and built
+        and (isinstance(built[0], Dataset) or callable(built[0]) or hasattr(built[0], "features"))
+    ):
+        return {str(position): opened(part) for position, part in enumerate(built)}
+    return None

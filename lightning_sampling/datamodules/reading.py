@@ -1,0 +1,177 @@
+"""Turn indices into batches, in this process or in workers, with reproducible augmentation."""
+
+import gc
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+from lightning_sampling.core.arrays import Ints
+from lightning_sampling.core.errors import SamplingError, listing, whole_number
+from lightning_sampling.core.shuffle import derive_key
+from lightning_sampling.datasets.batched import batch_reader, is_plain_storage
+from lightning_sampling.datasets.collate import Collate
+
+Request = tuple[Ints, tuple[int | str, ...]]
+"""A batch's indices, and what its random numbers are derived from."""
+
+_OPTIONS = (
+    "num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn",
+    "multiprocessing_context", "prefetch_factor", "persistent_workers", "in_order",
+)  # fmt: skip
+_WORKER_OPTIONS = ("timeout", "multiprocessing_context", "prefetch_factor", "persistent_workers")
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    if unknown := options.keys() - set(_OPTIONS):
+        raise SamplingError(
+            f"{listing(sorted(unknown))} is not a loader option. The sampler decides the batches; "
+            f"the loader takes {listing(_OPTIONS)}."
+        )
+    if not options.get("in_order", True):
+        raise SamplingError(
+            "in_order=False would let timing decide the order of batches, so that losses and "
+            "checkpoints could not be matched to samples. Remove it."
+        )
+    whole_number("num_workers", options.get("num_workers", 0), least=0)
+    if options.get("prefetch_factor") is not None:
+        whole_number("prefetch_factor", options["prefetch_factor"])
+
+
+def check_dataset(dataset: Any) -> None:
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        raise SamplingError(
+            f"{type(dataset).__name__} is not a map-style dataset: a sampler needs __len__ and "
+            "__getitem__ to choose samples, which an IterableDataset does not allow."
+        )
+
+
+def prefetch_of(options: Mapping[str, Any]) -> int:
+    return int(options.get("num_workers", 0) * (options.get("prefetch_factor") or 2))
+
+
+class BatchSource(Dataset[Any]):
+    """Serves one whole batch for each request."""
+
+    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any] | None) -> None:
+        self.dataset, self._collate = dataset, collate or Collate()
+        plain = type(self._collate) is Collate and not self._collate.declared
+        self._read_batch = batch_reader(dataset) if plain else None
+        self._may_augment = not (plain and is_plain_storage(dataset))
+
+    def __getitem__(self, request: Request) -> Any:
+        indices, origin = request
+        if not self._may_augment:
+            return self._read(indices)
+        with _seeded(origin):
+            return self._read(indices)
+
+    def _read(self, indices: Ints) -> Any:
+        if self._read_batch is not None:
+            return self._read_batch(indices.astype(np.int64, copy=False))
+        if read_many := getattr(self.dataset, "__getitems__", None):
+            return self._collate(read_many(indices.tolist()))
+        return self._collate([self.dataset[index] for index in indices.tolist()])
+
+
+class Reader:
+    """Reads a stream of requests. Persistent workers live as long as this object."""
+
+    def __init__(self, dataset: Any, options: Mapping[str, Any]) -> None:
+        self.options = dict(options)
+        self._source = BatchSource(dataset, self.options.pop("collate_fn", None))
+        if not self.options.get("num_workers"):  # So that a sweep over num_workers may include 0.
+            self.options = {k: v for k, v in self.options.items() if k not in _WORKER_OPTIONS}
+        self._requests = _Requests()
+        self._loader: DataLoader[Any] | None = None
+
+    def __call__(self, requests: Iterator[Request]) -> Iterator[Any]:
+        if not self.options.get("num_workers") and not self.options.get("pin_memory"):
+            return map(self._source.__getitem__, requests)
+        self._requests.current = requests
+        if self._loader is None:
+            start_worker = partial(_start_worker, self.options.get("worker_init_fn"))
+            self._loader = DataLoader(
+                self._source,
+                batch_size=None,
+                sampler=self._requests,
+                collate_fn=_unchanged,
+                generator=torch.Generator(),  # Or torch draws a seed from the model's generator.
+                **self.options | {"worker_init_fn": start_worker},
+            )
+        if not self._loader.num_workers:
+            return iter(self._loader)
+        _raise_open_file_limit()
+        with _garbage_frozen():
+            return iter(self._loader)
+
+    def close(self) -> None:
+        self._loader = None
+
+
+class _Requests:
+    """A sampler whose contents change from pass to pass, under the same workers."""
+
+    current: Iterator[Request]
+
+    def __iter__(self) -> Iterator[Request]:
+        return self.current
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(start: Callable[[int], None] | None, worker: int) -> None:
+    info: Any = get_worker_info()
+    object.__setattr__(info, "dataset", info.dataset.dataset)  # The user's own, as they expect.
+    if start is not None:
+        start(worker)
+
+
+@contextmanager
+def _seeded(origin: tuple[int | str, ...]) -> Iterator[None]:
+    """Seed the three global CPU generators for one batch, and leave them as they were found."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    # All three are Mersenne Twisters, and would give related numbers from one seed.
+    random.seed(derive_key("random", *origin))
+    np.random.seed(derive_key("numpy", *origin))  # noqa: NPY002
+    torch.default_generator.manual_seed(derive_key("torch", *origin))
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_rng_state(states[2])
+
+
+@contextmanager
+def _garbage_frozen() -> Iterator[None]:
+    """Keep a forked worker from collecting its parent's garbage.
+
+    The destructor of a discarded process group waits for threads that the fork did not copy.
+    """
+    was_frozen = gc.get_freeze_count() > 0
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not was_frozen:
+            gc.unfreeze()
+
+
+def _raise_open_file_limit() -> None:
+    """Workers pass each tensor through a file descriptor, and the usual 1,024 soon run out."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # The most that macOS allows.
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,109 @@
+"""A DataModule that splits one labelled dataset, and the base of those that read files."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Subset
+
+from lightning_sampling.core.errors import SamplingError
+from lightning_sampling.core.labels import Labels
+from lightning_sampling.datamodules.loader import labels_for
+from lightning_sampling.datamodules.module import SamplingDataModule, opened
+from lightning_sampling.datasets.arrays import ArrayDataset
+from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.datasets.splits import Splitter, split_numbers
+from lightning_sampling.datasets.views import TransformedDataset
+
+
+class SplitDataModule(SamplingDataModule):
+    """Splits a dataset by label, or by group, time or a given split, alike on every rank.
+
+    Args:
+        dataset: any map-style dataset, or a callable that builds one.
+        val_size, test_size: the parts to hold out.
+        split_seed: apart from `seed`, so that runs with other seeds are scored on the same rows.
+        groups: a group for each sample; no group is then on both sides of a split.
+        times: a time for each sample; the latest are then for testing.
+        splits: "train", "val" or "test" for each sample.
+        transform, eval_transform: for the first item of each sample, in and out of training.
+        options: as in `SamplingDataModule`. `labels` are those of the whole dataset.
+    """
+
+    def __init__(
+        self,
+        dataset: Any = None,
+        *,
+        val_size: float = 0.15,
+        test_size: float = 0.15,
+        split_seed: int = 0,
+        groups: Any = None,
+        times: Any = None,
+        splits: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        eval_transform: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.splitter = Splitter(val_size, test_size, split_seed)
+        self.transform, self.eval_transform = transform, eval_transform
+        self._whole, self._whole_labels = dataset, self.labels
+        self._groups, self._times, self._splits = groups, times, splits
+
+    def load(self) -> tuple[Any, Labels, dict[str, Any]]:
+        """The whole dataset, its labels, and each split's rows. Subclasses override this."""
+        dataset, given = opened(self._whole), self._whole_labels
+        labels = find_labels(dataset if given is None else labels_for(dataset, given))
+        rows = self.splitter(
+            labels,
+            groups=None if self._groups is None else find_labels(self._groups),
+            times=None if self._times is None else np.asarray(self._times),
+            given=None if self._splits is None else split_numbers(find_labels(self._splits)),
+        )
+        if given is not None:
+            self.labels, self.val_labels = labels.take(rows["train"]), labels.take(rows["val"])
+        return dataset, labels, rows
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Labels, dict[str, Any]]:
+        return self.load()
+
+    @property
+    def class_names(self) -> list[str]:
+        """A name for each output of a model, whose position is the label."""
+        labels = self._loaded[1]
+        if not all(isinstance(label, int) and label >= 0 for label in labels.classes):
+            return labels.class_names
+        names = dict(zip(labels.classes, labels.class_names, strict=True))
+        return [names.get(label, str(label)) for label in range(labels.classes[-1] + 1)]
+
+    def rows(self, split: str) -> Any:
+        """The positions of a split's samples in the whole dataset."""
+        return self._loaded[2][split]
+
+    def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
+        """Columns that tell which sample each of a split's predictions is for."""
+        rows = np.arange(len(self.dataset(split))) if split == "predict" else self.rows(split)
+        return {"row": rows + 1}
+
+    def build_dataset(self, split: str) -> Any:
+        if split == "predict":
+            part = super().build_dataset(split)
+        else:
+            part = Subset(self._loaded[0], self.rows(split)) if len(self.rows(split)) else None
+        transform = self.transform if split == "train" else self.eval_transform
+        return part if part is None or transform is None else TransformedDataset(part, transform)
+
+
+def load_arrays(features: str, labels: str | None = None) -> ArrayDataset:
+    """Map `.npy` files into memory. Pickled objects are refused."""
+    try:
+        arrays = [
+            np.load(path, mmap_mode="r", allow_pickle=False) for path in (features, labels) if path
+        ]
+    except (OSError, ValueError) as error:
+        raise SamplingError(
+            f"Cannot read an array ({error}). Give .npy files of numbers or text."
+        ) from error
+    return ArrayDataset(*arrays)
