@@ -1,0 +1,17 @@
+sampling_monitor:
+  _target_: lightning_sampling.SamplingMonitor
+  by_class: true
+progress:
+  _target_: lightning.pytorch.callbacks.TQDMProgressBar
+  refresh_rate: 20
+best:
+  _target_: lightning.pytorch.callbacks.ModelCheckpoint
+  dirpath: ${output_dir}/checkpoints
+  filename: best
+  monitor: ${monitor}
+  mode: max
+  enable_version_counter: false
+last:
+  _target_: lightning_sampling.app.checkpoints.LastCheckpoint
+  path: ${output_dir}/checkpoints/last.ckpt
+  every_n_steps: 1000

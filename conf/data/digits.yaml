@@ -1,0 +1,7 @@
+defaults: [common, _self_]
+_target_: lightning_sampling.DigitsDataModule
+imbalance: 20
+positive: null
+val_size: 0.15
+test_size: 0.25
+split_seed: 0

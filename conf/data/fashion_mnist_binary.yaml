@@ -1,0 +1,3 @@
+# Is it a shirt?
+defaults: [fashion_mnist, _self_]
+positive: 6

@@ -1,0 +1,27 @@
+defaults: [common, _self_]
+_target_: lightning_sampling.ImageDataModule
+path: ???  # class folders, a list file or a table
+root: null
+# Columns, if path is a table.
+label: null
+file: file
+group: null
+time: null
+split: null
+val_path: null
+test_path: null
+val_size: 0.15
+test_size: 0.15
+split_seed: 0
+exact_labels: false
+encoding: utf-8
+date_order: null
+mode: RGB
+transform:
+  _target_: lightning_sampling.ImageTransform
+  size: 64
+  augment: true
+eval_transform:
+  _target_: lightning_sampling.ImageTransform
+  size: ${oc.select:data.transform.size,64}
+eval_batch_size: 64

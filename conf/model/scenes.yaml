@@ -1,0 +1,2 @@
+_target_: lightning_sampling.app.scenes.SceneTagger
+lr: 0.01

@@ -1,0 +1,3 @@
+# Every batch from one of the dataset's groups.
+_target_: lightning_sampling.GroupSampler
+steps_per_epoch: null

@@ -1,0 +1,4 @@
+# Batches of P classes with K samples each, for metric learning.
+_target_: lightning_sampling.ClassBalancedSampler
+samples_per_class: 4
+steps_per_epoch: null

@@ -1,0 +1,4 @@
+# Independent inverse-frequency draws, as torch's WeightedRandomSampler makes them.
+_target_: lightning_sampling.WeightedSampler.inverse_frequency
+replacement: true
+steps_per_epoch: null

@@ -1,0 +1,37 @@
+defaults:
+  - _self_
+  - trainer: default
+  - sampler: shuffle
+  - model: mlp
+  - data: digits
+  - callbacks: default
+  - logger: csv
+  - experiment: null
+  - override hydra/job_logging: none  # or Lightning says everything twice
+
+seed: 0
+preview: false  # print what the sampler will do, and stop
+ckpt_path: null  # resume from this checkpoint
+weights: null  # or start afresh from its weights
+monitor: val/balanced_accuracy  # chooses the best checkpoint, and is what a sweeper maximises
+output_dir: ${hydra:runtime.output_dir}
+
+hydra:
+  run:
+    # A folder that holds a checkpoint is resumed, so two runs must never share one by chance.
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  job:
+    name: train
+  callbacks:
+    sweep_report:
+      _target_: lightning_sampling.app.sweep.SweepReport
+  help:
+    header: |
+      Train a classifier on imbalanced data. For example:
+
+        python train.py sampler=priority trainer.devices=2
+        python train.py sampler=balanced preview=true
+        python train.py data=table data.path=claims.csv data.label=fraud sampler=ratio
+        python train.py -m data=digits_binary sampler=ratio sampler.ratio=1,3,9 seed=0,1,2

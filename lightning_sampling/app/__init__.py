@@ -1,0 +1,1 @@
+"""The Hydra application: training, prediction, the reference classifier and its reports."""

@@ -1,0 +1,235 @@
+"""The reference classifier."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from lightning_sampling.app.config import build_offering
+from lightning_sampling.app.scores import fit_calibration, score
+from lightning_sampling.callbacks.ranks import gather_objects
+from lightning_sampling.core.errors import SamplingError, number, one_of, positive_number
+from lightning_sampling.core.shuffle import derive_key
+from lightning_sampling.datamodules.prior import ClassPrior
+
+DECISIONS = {
+    "trained": "the network's highest output, under the class shares that it was trained for",
+    "balanced": "the likeliest class if all classes were equally common",
+    "natural": "the likeliest class at the true class frequencies",
+}
+# About how many recent steps decide which class shares the network has adapted to.
+_MEMORY = 50
+
+
+class Classifier(LightningModule):
+    """Trains any network on (input, label) batches, and scores it by metrics that suit imbalance.
+
+    Args:
+        net: the config of an `nn.Module`. It gets `input_shape` and `num_classes` if it names them.
+        input_shape, class_names, train_counts: from the data; `train.py` fills them in.
+        lr, weight_decay: for AdamW, whose rate falls to zero along a cosine.
+        loss: "cross_entropy", "logit_adjusted" (with strength `tau`) or "importance_weighted".
+        decision: the rule for the predicted class; a key of `DECISIONS`.
+        retrain_head_at: the part of the run after which the last `Linear` layer starts afresh and
+            all else is frozen (cRT, Kang et al., ICLR 2020).
+        seed: for dropout and the new head. Each step is seeded, so a resume repeats it exactly.
+    """
+
+    train_counts: Tensor
+    trained_for: Tensor
+    calibration_scale: Tensor
+    calibration_bias: Tensor
+
+    def __init__(
+        self,
+        net: Mapping[str, Any],
+        input_shape: Sequence[int],
+        class_names: Sequence[str],
+        train_counts: Sequence[int],
+        lr: float = 1e-3,
+        weight_decay: float = 0.01,
+        loss: str = "cross_entropy",
+        tau: float = 1.0,
+        decision: str = "trained",
+        retrain_head_at: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.class_names, self.seed = list(class_names), seed
+        self.lr, self.weight_decay = positive_number("lr", lr), number("weight_decay", weight_decay)
+        self.loss = one_of("loss", loss, ("cross_entropy", "logit_adjusted", "importance_weighted"))
+        self.tau, self.decision = number("tau", tau), one_of("decision", decision, DECISIONS)
+        self.retrain_head_at = retrain_head_at and number(
+            "retrain_head_at", retrain_head_at, most=1
+        )
+        self.net = build_offering(net, input_shape=input_shape, num_classes=len(class_names))
+        counts = torch.tensor(train_counts)
+        self.register_buffer("train_counts", counts, persistent=False)
+        self.register_buffer("trained_for", counts / counts.sum())
+        self.register_buffer("calibration_scale", torch.tensor(1.0))
+        self.register_buffer("calibration_bias", self.trained_for.clamp_min(1e-30).log())
+        self._outputs: list[tuple[Tensor, Tensor]] = []
+        self.evaluated: tuple[Tensor, Tensor, Tensor] | None = None
+        """The probabilities, predicted classes and labels of the last test, in dataset order."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.net(inputs.to(self.dtype))
+        return logits
+
+    # Training
+
+    def training_step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
+        self._seed_generators(
+            "step", self.current_epoch, self.trainer.fit_loop.batch_idx, self.global_rank
+        )
+        logits, labels = self(batch[0]), batch[1].long()
+        prior = ClassPrior.of(self.trainer, len(self.class_names))
+        if self.loss == "logit_adjusted":
+            losses = prior.logit_adjusted_loss(logits, labels, self.tau)
+        else:
+            losses = F.cross_entropy(logits, labels, reduction="none")
+        weighted = self.loss == "importance_weighted"
+        loss = (losses * prior.importance_weights(labels) if weighted else losses).mean()
+        self.trained_for.lerp_(
+            prior.natural if weighted else prior.drawn, 1 / min(self.global_step + 1, _MEMORY)
+        )
+        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:
+            self.log("train/loss", loss, prog_bar=True)
+        outputs = {"loss": loss, "per_sample_loss": losses}
+        return outputs | self._entropy(logits)
+
+    def configure_optimizers(self) -> Any:
+        optimiser = torch.optim.AdamW(
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+        )
+        steps = self.trainer.estimated_stepping_batches
+        if self.retrain_head_at and (self.trainer.max_epochs or 0) < 2:
+            raise SamplingError("retrain_head_at needs trainer.max_epochs of 2 or more.")
+        restart = (
+            steps * self._second_stage() / (self.trainer.max_epochs or 1)
+            if self.retrain_head_at
+            else steps
+        )
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, _cosines(restart, steps))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_epoch_start(self) -> None:
+        if self.retrain_head_at and self.current_epoch == self._second_stage():
+            self._seed_generators("head")
+            self._head().reset_parameters()
+            self.trainer.optimizers[0].state.clear()
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self.net.training and self._backbone_is_frozen():
+            self.net.eval()  # BatchNorm's statistics are part of the backbone.
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        # DDP expects gradients for all that it wrapped, so they are dropped and not switched off.
+        if self._backbone_is_frozen():
+            for parameter in set(self.parameters()) - set(self._head().parameters()):
+                parameter.grad = None
+
+    def _second_stage(self) -> int:
+        return int((self.retrain_head_at or 0) * (self.trainer.max_epochs or 0))
+
+    def _backbone_is_frozen(self) -> bool:
+        return bool(self.retrain_head_at) and self.current_epoch >= self._second_stage()
+
+    def _head(self) -> nn.Linear:
+        layers = [module for module in self.net.modules() if isinstance(module, nn.Linear)]
+        if not layers:
+            raise SamplingError("retrain_head_at needs a network whose head is an nn.Linear.")
+        return layers[-1]
+
+    def _seed_generators(self, *purpose: int | str) -> None:
+        key = derive_key(self.seed, *purpose)
+        torch.default_generator.manual_seed(key)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(key)
+
+    def _entropy(self, logits: Tensor) -> dict[str, Tensor]:
+        sampler = getattr(self.trainer.datamodule, "sampler", None)  # type: ignore[attr-defined]
+        if getattr(sampler, "signal", None) != "entropy":
+            return {}
+        return {"per_sample_entropy": torch.special.entr(logits.softmax(-1)).sum(-1)}
+
+    # Evaluation
+
+    def interpret(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Probabilities at the true class frequencies, and the class that the decision rule picks."""
+        balanced = self._balanced(logits.float())
+        natural = balanced * self.calibration_scale.to(logits.device) + self.calibration_bias.to(
+            logits.device
+        )
+        ranked = {"trained": logits, "balanced": balanced, "natural": natural}[self.decision]
+        return natural.softmax(-1), ranked.argmax(-1)
+
+    def validation_step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
+        logits, labels = self(batch[0]).float(), batch[1].long()
+        self._outputs.append((logits.cpu(), labels.cpu()))
+        return {
+            "per_sample_loss": F.cross_entropy(logits, labels, reduction="none"),
+            **self._entropy(logits),
+        }
+
+    def test_step(self, batch: Sequence[Tensor]) -> None:
+        self.validation_step(batch)
+
+    def predict_step(self, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        return self.interpret(self(batch[0]))
+
+    def on_validation_epoch_end(self) -> None:
+        logits, labels = self._gather_outputs()
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            natural = (self.train_counts / self.train_counts.sum()).cpu()
+            scale, bias = fit_calibration(self._balanced(logits), labels, natural)
+            self.calibration_scale.copy_(scale)
+            self.calibration_bias.copy_(bias)
+        self._log_scores("val", logits, labels)
+
+    def on_test_epoch_end(self) -> None:
+        self.evaluated = self._log_scores("test", *self._gather_outputs())
+
+    def _balanced(self, logits: Tensor) -> Tensor:
+        """Take out the class shares that training put into the logits."""
+        strength = 1 - self.tau if self.loss == "logit_adjusted" else 1
+        shares = self.trained_for.to(logits.device)
+        return logits - strength * torch.where(shares > 0, shares.log(), 0)
+
+    def _gather_outputs(self) -> tuple[Tensor, Tensor]:
+        own, self._outputs = [_joined(self._outputs)] if self._outputs else [], []
+        return _joined([pair for rank in gather_objects(self.trainer, own) for pair in rank])
+
+    def _log_scores(
+        self, split: str, logits: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        probabilities, predicted = self.interpret(logits)
+        scores = score(probabilities, predicted, labels, self.train_counts.cpu())
+        for name, value in scores.items():
+            # Every rank has the same value; the sync only keeps Lightning from advising one.
+            self.log(
+                f"{split}/{name}",
+                value.to(self.device),
+                prog_bar=name == "balanced_accuracy",
+                sync_dist=True,
+            )
+        return probabilities, predicted, labels
+
+
+def _joined(pairs: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    return torch.cat([logits for logits, _ in pairs]), torch.cat([labels for _, labels in pairs])
+
+
+def _cosines(restart: float, steps: float) -> Any:
+    """One cosine up to `restart`, and another from there. With no end in sight, a constant rate."""
+
+    def factor(step: int) -> float:
+        start, stop = (0, restart) if step < restart or restart >= steps else (restart, steps)
+        return (1 + math.cos(math.pi * min((step - start) / (stop - start), 1))) / 2
+
+    return factor

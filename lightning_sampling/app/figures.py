@@ -1,0 +1,123 @@
+"""The figures of a run and of a sweep. Users' text is never parsed as mathematics."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
+
+from lightning_sampling.core.arrays import Array
+from lightning_sampling.samplers.breakdown import spread_by_size
+
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_MOST_LINES = 10
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 24 else text[:21] + "..."
+
+
+def _colours(count: int) -> Array:
+    colours: Array = mpl.colormaps["viridis"](np.linspace(0, 0.9, count))
+    return colours
+
+
+def _log_axis(axis: Any, values: Array, text: str) -> None:
+    wide = values.max() > 300 * values[values > 0].min()
+    axis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5)))
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: text.format(value, percent=100 * value))
+    )
+    axis.set_minor_formatter(NullFormatter())
+
+
+def draw_run(
+    path: Path,
+    title: str,
+    names: Sequence[str],
+    counts: Array,
+    shares: Mapping[int, Array],
+    recall: Array,
+) -> None:
+    """Left, each class's share of the draws by epoch; right, its test recall by training count."""
+    shown = spread_by_size(counts, _MOST_LINES)
+    shown = shown[counts[shown] > 0]
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(11, 4.2), layout="constrained")
+        left, right = figure.subplots(1, 2)
+        figure.suptitle(title)
+        table, natural = np.array(list(shares.values())), counts / counts.sum()
+        right.scatter(counts, recall, s=12, color="0.75")
+        lines = []
+        for row, colour in zip(shown, _colours(len(shown)), strict=True):
+            lines += left.plot(
+                np.array(list(shares)) + 1, table[:, row], ".-", color=colour, markersize=4
+            )
+            left.plot([0], natural[row], "D", color=colour, markersize=5)
+            right.scatter(counts[row], recall[row], s=50, color=colour, zorder=3)
+        left.set(
+            title="Share of the draws", xlabel="epoch (diamonds: share in the data)", yscale="log"
+        )
+        left.xaxis.set_major_locator(MaxNLocator(integer=True))
+        _log_axis(left.yaxis, natural, "{percent:g}%")
+        right.set(
+            title="Test recall",
+            xlabel="training samples of the class",
+            xscale="log",
+            ylim=(-0.02, 1.04),
+        )
+        _log_axis(right.xaxis, counts, "{:,.0f}")
+        right.yaxis.set_major_formatter(PercentFormatter(1))
+        labels = [f" {_short(names[row])} ({counts[row]:,})" for row in shown]
+        heading = "class (count)" + (
+            f"\n{len(shown)} of {len(names):,}" if len(shown) < len(names) else ""
+        )
+        figure.legend(lines, labels, title=heading, loc="outside right center", frameon=False)
+        figure.savefig(path, dpi=110)
+
+
+def draw_sweep(
+    path: Path,
+    key: str,
+    metrics: Sequence[str],
+    series: Mapping[str, Mapping[str, Sequence[Array]]],
+) -> None:
+    """A panel a metric. `series` maps a line's name and a value of `key` to each metric's scores."""
+    values = list(dict.fromkeys(value for points in series.values() for value in points))
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(max(9, 0.8 * len(values)), 4), layout="constrained")
+        panels = figure.subplots(1, len(metrics), squeeze=False, sharey=True)[0]
+        for column, (panel, metric) in enumerate(zip(panels, metrics, strict=True)):
+            for line, (name, points) in enumerate(series.items()):
+                places = np.array([values.index(value) for value in points]) + 0.08 * (
+                    line - (len(series) - 1) / 2
+                )
+                scores = [point[column] for point in points.values()]
+                spreads = [np.std(runs, ddof=1) if len(runs) > 1 else 0 for runs in scores]
+                panel.errorbar(
+                    places,
+                    list(map(np.mean, scores)),
+                    spreads,
+                    fmt="o",
+                    capsize=4,
+                    label=f" {name}",
+                )
+            panel.set_xticks(
+                range(len(values)), list(map(_short, values)), rotation=30 * (len(values) > 4)
+            )
+            panel.set(title=metric, xlabel=key, xlim=(-0.5, len(values) - 0.5))
+            panel.grid(axis="y", color="0.9")
+        panels[0].set_ylabel("mean and standard deviation over seeds")
+        if len(series) > 1:
+            panels[-1].legend(frameon=False)
+        figure.savefig(path, dpi=110)
