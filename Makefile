@@ -8,7 +8,7 @@ train: .venv/with-table
 	$(BIN)/python train.py $(or $(ARGS),sampler=priority)
 
 test: .venv/with-test
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/with-test
 	$(BIN)/ruff check .

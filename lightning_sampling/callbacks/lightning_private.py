@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
+from lightning.pytorch.tuner.lr_finder import _LRCallback
 
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 
@@ -39,6 +40,11 @@ def training_loaders(trainer: Trainer) -> list[Any]:
 def evaluation_loaders(trainer: Trainer) -> list[Any]:
     loop: Any = trainer._active_loop
     return list(loop._combined_loader.flattened)
+
+
+def is_tuning(trainer: Trainer) -> bool:
+    """The learning-rate finder swaps in a callback of its own, and expects to find it first."""
+    return any(isinstance(callback, _LRCallback) for callback in vars(trainer)["callbacks"])
 
 
 def is_parting_validation(trainer: Trainer) -> bool:

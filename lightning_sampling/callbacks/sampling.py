@@ -1,7 +1,7 @@
 """The callback that feeds the sampler, moves it across epochs, and keeps it in checkpoints."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,14 +46,15 @@ class SamplingCallback(Callback):
         self._validation: list[tuple[torch.Tensor, Any]] = []
 
     @classmethod
-    def attach(cls, trainer: Trainer) -> Self:
+    def attach(cls, trainer: Trainer) -> None:
         """Put the callback first: a checkpoint callback ahead of it would save a stale sampler."""
+        if private.is_tuning(trainer):
+            return
         callbacks: list[Callback] = vars(trainer)["callbacks"]
         ours = (
             next((callback for callback in callbacks if isinstance(callback, cls)), None) or cls()
         )
         vars(trainer)["callbacks"] = [ours, *(other for other in callbacks if other is not ours)]
-        return ours
 
     # Checkpoints
 

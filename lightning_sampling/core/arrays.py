@@ -46,7 +46,7 @@ class GuidedSearch:
     def __init__(self, edges: Array, cells: int) -> None:
         self.edges = edges
         self._scale = cells / (float(edges[-1]) or 1.0)
-        widths = np.diff(self._cell(edges), prepend=-1)
+        widths = np.diff(np.maximum(self._cell(edges), 0), prepend=-1)
         self._guide = np.repeat(np.arange(len(edges), dtype=np.int32), widths)
 
     def _cell(self, points: Array) -> Ints:

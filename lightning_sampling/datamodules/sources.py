@@ -12,12 +12,11 @@ from torch.utils.data import Subset
 from lightning_sampling.callbacks.ranks import gather_objects, rank_options
 from lightning_sampling.core.arrays import Floats, Ints
 from lightning_sampling.core.errors import SamplingError, listing
-from lightning_sampling.core.labels import weights_by_name
 from lightning_sampling.datamodules.module import SamplingDataModule, opened
 from lightning_sampling.datasets.views import LazyDataset
 from lightning_sampling.datasets.wrappers import ConcatDataset
 from lightning_sampling.samplers.base import device_batch_size, resolve_rank
-from lightning_sampling.samplers.concat import ConcatSampler, PerSource, source_weights
+from lightning_sampling.samplers.concat import ConcatSampler, PerSource, per_source, source_weights
 from lightning_sampling.samplers.own_sources import OwnSourcesSampler, portions_of
 
 _SHARES = ("samples_per_subset", "weights", "power")
@@ -57,7 +56,11 @@ class MultiSourceDataModule(SamplingDataModule):
             options["sampler"] = partial(ConcatSampler, **given)
         super().__init__(None, val, test, predict, **options)
         self.sources = _by_name(sources)
-        self._lengths = None if lengths is None else self._ordered(_by_name(lengths))
+        self._lengths = (
+            None
+            if lengths is None
+            else per_source("lengths", lengths, list(self.sources)).astype(np.int64)
+        )
         self.per_rank = per_rank
         self._opened_for: dict[str, Any] = {}
         if per_rank:
@@ -78,10 +81,6 @@ class MultiSourceDataModule(SamplingDataModule):
         if self.per_rank and self._opened_for != rank_options(self.trainer):
             self._datasets.pop("train", None)  # It was opened for another rank, or for a preview.
         super().setup(stage)
-
-    def _ordered(self, lengths: Mapping[str, int]) -> Ints:
-        names = list(self.sources)
-        return weights_by_name("lengths", lengths, names, names).astype(np.int64)
 
     def _source(self, position: int) -> Any:
         given = list(self.sources.values())[position]

@@ -152,14 +152,14 @@ def source_weights(
             )
         return np.where(sizes > 0, (sizes / max(sizes.max(), 1)) ** number("power", power), 0)
     if weights is not None:
-        return _per_source("weights", weights, names)
-    quota = _per_source("samples_per_subset", samples_per_subset, names)
+        return per_source("weights", weights, names)
+    quota = per_source("samples_per_subset", samples_per_subset, names)
     if (quota % 1).any():
         raise SamplingError(f"samples_per_subset={samples_per_subset!r} must hold whole numbers.")
     return quota
 
 
-def _per_source(option: str, given: Any, names: Sequence[str]) -> Floats:
+def per_source(option: str, given: Any, names: Sequence[str]) -> Floats:
     if isinstance(given, Mapping):
         return weights_by_name(option, given, range(len(names)), names)
     values = [given] * len(names) if isinstance(given, Number | str) else list(given)

@@ -1,0 +1,131 @@
+"""Guarantees 1 to 6, 8 and 9, for every sampler."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lightning_sampling as ls
+from lightning_sampling.core.shuffle import permute
+from lightning_sampling.samplers import contract
+
+
+def tagged(labels):
+    return [[label] if row % 3 else [label, 99] for row, label in enumerate(labels.tolist())]
+
+
+def sizes(labels):
+    return np.bincount(labels).tolist()
+
+
+CASES = {
+    "shuffle": lambda y: partial(ls.ShuffleSampler, y),
+    "ratio": lambda y: partial(ls.RatioSampler, y, 0.6),
+    "ratio mapping": lambda y: partial(
+        ls.RatioSampler, y, {c: c % 4 + 0.3 * (c % 3 == 0) for c in set(y.tolist())}
+    ),
+    "balanced": lambda y: partial(ls.ClassBalancedSampler, y),
+    "sqrt": lambda y: partial(ls.ClassBalancedSampler, y, power=0.5),
+    "progressive": lambda y: partial(ls.ClassBalancedSampler, y, mix="linear", epochs=3),
+    "pk": lambda y: partial(ls.ClassBalancedSampler, y, samples_per_class=2),
+    "priority": lambda y: partial(ls.ClassPrioritySampler, y, epochs=3, update_every=3),
+    "concat quota": lambda y: partial(ls.ConcatSampler, sizes(y), 7),
+    "concat repeat": lambda y: partial(ls.ConcatSampler, sizes(y), 5, repeat=2),
+    "concat ordered": lambda y: partial(ls.ConcatSampler, sizes(y), 7, shuffle=False),
+    "concat replacement": lambda y: partial(ls.ConcatSampler, sizes(y), 7, replacement=True),
+    "concat weights": lambda y: partial(
+        ls.ConcatSampler, sizes(y), weights=[1 + c % 3 for c in range(y.max() + 1)]
+    ),
+    "concat power": lambda y: partial(ls.ConcatSampler, sizes(y), power=0.3),
+    "weighted": lambda y: partial(ls.WeightedSampler, 1 + y / 3),
+    "weighted replacement": lambda y: partial(ls.WeightedSampler, 1 + y, replacement=True),
+    "repeat factor": lambda y: partial(ls.RepeatFactorSampler, tagged(y), 0.3),
+    "repeat factor groups": lambda y: partial(ls.RepeatFactorSampler, tagged(y), 0.3, groups=y % 2),
+    "cbgs": lambda y: partial(ls.CBGSSampler, y),
+    "cbgs multi-label": lambda y: partial(ls.CBGSSampler, tagged(y)),
+    "cbgs groups": lambda y: partial(ls.CBGSSampler, tagged(y), groups=y % 2),
+    "group": lambda y: partial(ls.GroupSampler, y),
+}
+
+
+def shuffled_labels(counts):
+    return np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+
+
+@pytest.mark.parametrize("check", contract.CHECKS)
+@pytest.mark.parametrize("name", CASES)
+def test_contract(name, check):
+    check(CASES[name](shuffled_labels([120, 40, 19, 5, 1])), global_batch_size=12)
+
+
+@pytest.mark.parametrize("name", CASES)
+@given(
+    counts=st.lists(st.integers(1, 30), min_size=2, max_size=40),
+    half=st.integers(1, 15),
+    seed=st.integers(0, 9),
+)
+def test_any_sizes_shares_and_world_sizes(name, counts, half, seed):
+    make = partial(CASES[name](shuffled_labels(counts)), seed=seed)
+    if len(make(global_batch_size=2 * half)) > 30:
+        make = partial(make, steps_per_epoch=30)
+    for check in contract.CHECKS[:5]:
+        check(make, 2 * half)
+
+
+@given(weights=st.lists(st.floats(0.001, 100), min_size=2, max_size=300), batch=st.integers(1, 64))
+def test_running_counts_stay_on_target(weights, batch):
+    make = partial(ls.ConcatSampler, [3] * len(weights), weights=weights, steps_per_epoch=150)
+    contract.check_exact_shares(make, batch)
+
+
+class EasyFirst(ls.ClassSampler):
+    def shares(self, epoch):
+        return self.class_counts ** (1 / (1 + epoch))
+
+
+class Replaying(ls.GlobalBatchSampler):
+    def draw(self, epoch, steps, slots):
+        return (
+            permute(steps * self.global_batch_size + slots, self.size, self.seed + epoch)
+            % self.size
+        )
+
+
+def test_a_users_subclass_passes():
+    contract.check_sampler(partial(EasyFirst, shuffled_labels([50, 20, 3])))
+
+
+def test_the_suite_catches_seed_plus_epoch():
+    with pytest.raises(AssertionError, match="two seeds share an epoch"):
+        contract.check_own_randomness(partial(Replaying, 48), 12)
+
+
+@pytest.mark.parametrize("ratio", [1, 3, 7, 15, 0.6])
+@pytest.mark.parametrize("replicas", [2, 4])
+def test_no_rank_is_favoured_over_time(ratio, replicas):
+    labels = shuffled_labels([900, 100])
+    drawn = labels[
+        contract.run_ranks(partial(ls.RatioSampler, labels, ratio), 4, replicas, epochs=4)
+    ]
+    totals = drawn.sum(axis=(0, 1, 3))
+    assert np.ptp(totals) <= 0.1 * totals.mean()
+
+
+@pytest.mark.parametrize(
+    "sampler", [ls.RatioSampler, ls.ClassBalancedSampler, ls.ClassPrioritySampler]
+)
+def test_a_position_says_nothing_about_its_class(sampler):
+    labels = shuffled_labels([900, 100])
+    drawn = labels[np.array(list(sampler(labels, batch_size=8, steps_per_epoch=4000)))]
+    assert np.ptp(drawn.mean(axis=0)) < 0.05
+
+
+@pytest.mark.parametrize(("classes", "batch"), [(4, 2), (16, 4), (10, 5), (64, 16)])
+def test_all_classes_meet(classes, batch):
+    labels = np.arange(classes).repeat(5)
+    met = np.zeros((classes, classes), bool)
+    for indices in ls.ClassBalancedSampler(labels, batch_size=batch, steps_per_epoch=1000):
+        met[np.ix_(labels[indices], labels[indices])] = True
+    assert met.all()

@@ -1,0 +1,152 @@
+"""Real processes over gloo. `jobs.py` holds what they run."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.helpers import (
+    LABELS,
+    SAMPLERS,
+    SaveEverywhere,
+    data_module,
+    fit,
+    free_port,
+    run,
+    run_all,
+)
+from tests.jobs import EVALUATIONS
+
+pytestmark = pytest.mark.xdist_group("distributed")
+
+
+def torchrun(ranks, *job, nodes=1, node=0, port=None):
+    address = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
+    layout = [f"--nproc-per-node={ranks}", f"--nnodes={nodes}", f"--node-rank={node}"]
+    return ["-m", "torch.distributed.run", *address, *layout, "-m", "tests.jobs", *job]
+
+
+def read(folder, name):
+    return [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}.*.json"))]
+
+
+def merged(*ranks):
+    """Global batches. Every rank must be at the same epoch and step."""
+    steps = list(zip(*ranks, strict=True))
+    assert all(len({tuple(part[:2]) for part in step}) == 1 for step in steps)
+    return [(*step[0][:2], sorted(row for part in step for row in part[2])) for step in steps]
+
+
+def alone(sampler="priority", **options):
+    return merged(fit(data_module(sampler, global_batch_size=12), **options))
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two_ranks")
+    run(*torchrun(2, "two_ranks", folder))
+    return lambda name: read(folder, name)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_two_ranks_train_on_the_batches_of_one(seen, sampler):
+    assert merged(*seen(sampler)) == alone(sampler)
+
+
+@pytest.mark.parametrize("name", ["undistributed", "workers"])
+def test_flags_and_workers_change_nothing(seen, name):
+    assert merged(*seen(name)) == alone()
+
+
+def test_a_loss_on_rank_one_raises_the_share_on_both_within_the_epoch(seen):
+    for rank in seen("hard"):
+        hard = LABELS[[rows for *_, rows in rank]] == 2
+        assert hard[:16].mean() < 0.4
+        assert hard[-16:].mean() > 0.8
+
+
+def test_a_rank_that_returns_none_still_joins_the_gather(seen):
+    assert len(merged(*seen("skips"))) == 20
+
+
+@pytest.mark.parametrize("size", [size for size, _ in EVALUATIONS])
+def test_evaluation_counts_each_sample_once(seen, size):
+    ranks = seen(f"evaluate-{size}")
+    expected = {
+        "mean_epoch": (size + 1) / 2,
+        "count": size,
+        "least": 1,
+        "total": size * (size + 1) / 2,
+    }
+    for scores in (scores for rank in ranks for scores in rank["scores"]):
+        assert {name: scores[name] for name in expected} == pytest.approx(expected)
+    assert ranks[0]["seen"] + ranks[1]["seen"] == list(range(size))
+    assert ranks[0]["predictions"] == ranks[1]["predictions"] == list(range(size))
+
+
+def test_several_uneven_sets(seen):
+    for scores in seen("several"):
+        assert [scores[at][f"count/dataloader_idx_{at}"] for at in range(3)] == [3, 1, 6]
+        assert [scores[at][f"mean_epoch/dataloader_idx_{at}"] for at in range(3)] == [2, 1, 3.5]
+
+
+def draws_by_source(ranks):
+    return np.bincount(np.ravel([rows for *_, rows in merged(*ranks)]) // 100).tolist()
+
+
+def test_each_rank_opens_only_its_own_of_500_sources(seen):
+    assert seen("opened-500") == [list(range(250)), list(range(250, 500))]
+    assert draws_by_source(seen("sources-500")) == [4] * 500
+
+
+def test_none_of_five_sources_on_two_ranks_is_favoured(seen):
+    assert draws_by_source(seen("sources-5")) == [24] * 5
+    assert merged(*seen("sources-resumed")) == merged(*seen("sources-5"))[3:]
+
+
+def test_bad_input_fails_on_all_ranks_alike(seen):
+    first, second = seen("errors")
+    assert first == second
+    assert "The ranks disagree: labels is" in first[0]
+    assert "seed is 0 on rank 0 but 1 on rank 1" in first[1]
+    assert "global_batch_size=7 cannot be split over 2" in first[2]
+
+
+def test_own_loops_under_torchrun_and_fabric(seen):
+    sampler, expected = SAMPLERS["priority"](LABELS, batch_size=12), []
+    for rows in sampler:
+        sampler.report_losses(np.array(rows) / 60)
+        expected.append((0, len(expected), rows))
+    assert merged(*seen("own-loop")) == merged(expected)
+    assert merged(*seen("fabric")) == alone("ratio")
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn", "ddp_fork"])
+def test_lightnings_launchers(tmp_path, strategy):
+    run("-m", "tests.jobs", "launched", tmp_path, strategy)
+    assert merged(*read(tmp_path, "workers")) == merged(*read(tmp_path, "plain")) == alone()
+
+
+def test_two_nodes(tmp_path):
+    port = free_port()
+    run_all(
+        [(torchrun(1, "two_nodes", tmp_path, nodes=2, node=node, port=port), {}) for node in (0, 1)]
+    )
+    assert merged(*read(tmp_path, "nodes")) == alone()
+
+
+def test_tensor_parallel_peers_share_a_batch_and_count_once(tmp_path):
+    run(*torchrun(4, "model_parallel", tmp_path))
+    for name in ("priority", "validated"):
+        first, its_peer, second, _ = read(tmp_path, name)
+        assert first == its_peer
+        assert merged(first, second) == alone(name)
+
+
+def test_resuming_on_one_two_and_three_ranks(tmp_path):
+    saver = SaveEverywhere(tmp_path, ["batch_end"])
+    unbroken = alone(callbacks=[saver], max_epochs=3)
+    run(*torchrun(2, "resume", tmp_path, "two", saver.saved[2][0], 2))
+    run(*torchrun(3, "resume", tmp_path, "three", tmp_path / "two" / "4-batch_end.ckpt", 1))
+    assert merged(*read(tmp_path, "two")) == unbroken[3:]
+    assert merged(*read(tmp_path, "three")) == unbroken[7:]

@@ -1,0 +1,249 @@
+import re
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import lightning_sampling as ls
+from lightning_sampling.core.errors import DataWarning
+from lightning_sampling.core.labels import encode
+from lightning_sampling.datasets.splits import Splitter
+
+
+def claims(rows=60):
+    random = np.random.default_rng(0)
+    fraud = np.arange(rows) % 6 == 0
+    frame = pd.DataFrame({
+        "claim": [f"C{row:04}" for row in range(rows)],
+        "amount": (random.gamma(2, 900, rows) + 3000 * fraud).round(2),
+        "visits": random.integers(0, 9, rows),
+        "city": random.choice(["Paris", "São Paulo", "'s-Hertogenbosch", "#1 Town"], rows),
+        "urgent": random.random(rows) < 0.3,
+        "filed": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 300, rows), "D"),
+        "patient": np.arange(rows) // 3,
+        "outcome": np.where(fraud, "fraud", "honest"),
+    })  # fmt: skip
+    frame.loc[4, "amount"] = np.nan
+    return frame
+
+
+CLEAN = claims().to_csv(index=False)
+
+
+def module(path, **options):
+    return ls.TableDataModule(
+        str(path), **{"label": "outcome", "id": "claim", "batch_size": 4} | options
+    )
+
+
+def saved(tmp_path, text, name="claims.csv"):
+    (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return tmp_path / name
+
+
+def contents(data):
+    return [array.tolist() for array in data.dataset("train").dataset.arrays], data.rows(
+        "test"
+    ).tolist()
+
+
+def respelt(column, spell, **options):
+    frame = claims()
+    return frame.assign(**{column: frame[column].map(spell, na_action="ignore")}).to_csv(
+        index=False, **options
+    )
+
+
+def on_line(number, change):
+    lines = CLEAN.splitlines()
+    lines[number - 1] = change(lines[number - 1])
+    return "\n".join(lines)
+
+
+MESSY = {
+    "semicolons and decimal commas": claims().to_csv(index=False, sep=";", decimal=","),
+    "tabs": claims().to_csv(index=False, sep="\t"),
+    "quoted decimal commas": claims().to_csv(index=False, decimal=","),
+    "thousands": respelt("amount", "${:,.2f}".format),
+    "european thousands": respelt(
+        "amount", lambda x: f"{x:,.2f}".translate({44: 46, 46: 44}), sep=";"
+    ),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Claims, 2024\n\n" + CLEAN,
+    "title from a spreadsheet": "Claims,,,,,,,\n,,,,,,,\n" + CLEAN,
+    "blank rows": on_line(9, "\n,,,,,,,\n{}".format) + "\n\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "header case": on_line(1, str.upper),
+    "label case": on_line(2, lambda line: line.replace("fraud", " FRAUD")),
+    "index column": claims().to_csv(),
+    "words for missing": claims().to_csv(index=False, na_rep="N/A"),
+    "yes and no": respelt("urgent", {True: "Yes", False: "No"}.get),
+    **{
+        form: claims().to_csv(index=False, date_format=form)
+        for form in (
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d.%m.%Y",
+            "%d %b %Y",
+            "%B %d, %Y",
+            "%d-%b-%y",
+            "%Y/%m/%d",
+            "%Y-%m-%dT%H:%M:%SZ",
+            "%m/%d/%Y %I:%M %p",
+        )
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore::lightning_sampling.core.errors.DataWarning")
+@pytest.mark.parametrize("form", MESSY)
+def test_a_messy_file_reads_as_the_clean_one(tmp_path, form):
+    messy = module(saved(tmp_path, MESSY[form], "messy.csv"))
+    assert contents(messy) == contents(module(saved(tmp_path, CLEAN)))
+    assert messy.class_names == ["fraud", "honest"]
+
+
+def test_parquet_reads_as_csv_and_columns_get_their_kinds(tmp_path):
+    claims().to_parquet(tmp_path / "claims[1].parquet")
+    data = module(tmp_path / "claims[1].parquet")
+    assert contents(data) == contents(module(saved(tmp_path, CLEAN)))
+    kinds = [feature["kind"] for feature in data.state_dict()["features"]]
+    assert kinds == ["number", "number", "category", "flag", "date", "number"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN, {"label": "result"}, "no column 'result'. Its columns are 'claim', 'amount'"),
+        (CLEAN, {"ignore": "town"}, "no column 'town'"),
+        (respelt("amount", str).replace(",,", ",1.5,"), {"label": "amount"}, "continuous"),
+        (claims(300).to_csv(index=False), {"label": "claim"}, "300 distinct values in 300 rows"),
+        (
+            on_line(3, lambda line: line.replace("honest", "")),
+            {},
+            "1 row(s) have no label in the column 'outcome': data rows 2",
+        ),
+        (CLEAN.replace(",,", ",unknown,"), {}, "holds 'unknown', where a number"),
+        (respelt("amount", "{} kg".format), {}, "holds values such as"),
+        (
+            respelt("filed", lambda day: f"{day.day % 12 + 1}/{day.month}/2024"),
+            {},
+            "date_order='dmy' or date_order='mdy'",
+        ),
+        ("claim,x,outcome\n" + 'a,"1,234",p\nb,7,q\n' * 9, {}, "decimal='.' or decimal=','"),
+        (on_line(5, "{},extra".format), {}, "line 5 is"),
+        (CLEAN + "a,b,c,d,e,f,g,h,i,j\n", {}, "line 62 is"),
+        (CLEAN + "Total,12\n", {}, "line 62 is 'Total,12'"),
+        (CLEAN.replace("visits", "Amount"), {}, "two columns called"),
+        (CLEAN.encode("latin-1"), {}, "encoding=latin-1"),
+        ("", {}, "is empty"),
+        (CLEAN.splitlines()[0], {}, "no rows"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_bad_tables(tmp_path, text, options, message):
+    with pytest.raises(ls.SamplingError, match=re.escape(message)):
+        module(saved(tmp_path, text), **options).setup("fit")
+
+
+def test_options_settle_what_is_ambiguous(tmp_path):
+    clean = contents(module(saved(tmp_path, CLEAN)))
+    assert (
+        contents(module(saved(tmp_path, CLEAN.replace(",,", ",unknown,")), missing="unknown"))
+        == clean
+    )
+    assert contents(module(saved(tmp_path, CLEAN.encode("latin-1")), encoding="latin-1")) == clean
+
+
+def test_names_and_values_never_become_sql(tmp_path):
+    nasty = "x'); DROP TABLE data; --\""
+    frame = claims().rename(columns={"amount": nasty}).replace({"Paris": nasty})
+    data = module(saved(tmp_path, frame.to_csv(index=False), "it's.csv"), missing=[nasty])
+    assert data.num_features == 13
+
+
+def test_held_out_rows_do_not_reach_the_preprocessing(tmp_path):
+    data, frame = module(saved(tmp_path, CLEAN)), claims()
+    held_out = np.concatenate([data.rows("val"), data.rows("test")])
+    frame.loc[held_out, ["amount", "visits", "city", "filed"]] = [
+        1e9,
+        np.nan,
+        "Atlantis",
+        pd.Timestamp("1990-01-01"),
+    ]
+    changed = module(saved(tmp_path, frame.to_csv(index=False), "changed.csv"))
+    assert contents(changed) != contents(data)
+    assert changed.state_dict()["features"] == data.state_dict()["features"]
+
+
+def test_new_rows_use_the_saved_preprocessing(tmp_path):
+    data = module(saved(tmp_path, CLEAN))
+    expected = data.dataset("train").dataset.read_batch(np.array([7, 4]))[0]
+    new = (
+        claims()
+        .iloc[[7, 4], ::-1]
+        .drop(columns="outcome")
+        .to_csv(index=False, sep=";", decimal=",")
+    )
+    later = ls.TableDataModule(predict_path=str(saved(tmp_path, new, "new.csv")), batch_size=9)
+    later.load_state_dict(data.state_dict())
+    assert torch.equal(next(iter(later.predict_dataloader()))[0], expected)
+    assert later.identifiers("predict")["claim"].tolist() == ["C0007", "C0004"]
+
+
+def parts(data, frame):
+    return [frame.iloc[data.rows(split)] for split in ("train", "val", "test")]
+
+
+def test_splits(tmp_path):
+    frame = claims(240).assign(part=["Train", "train", "valid", "test"] * 60)
+    make = partial(module, saved(tmp_path, frame.to_csv(index=False)))
+    assert [(part.outcome == "fraud").sum() for part in parts(make(), frame)] == [28, 6, 6]
+    by_group = parts(make(group="patient"), frame)
+    assert sum(part.patient.nunique() for part in by_group) == 80
+    assert all(part.outcome.nunique() == 2 for part in by_group)
+    train, val, test = parts(make(time="filed"), frame)
+    assert train.filed.max() < val.filed.min() <= val.filed.max() < test.filed.min()
+    assert [set(part.part.str.lower()) for part in parts(make(split="part"), frame)] == [
+        {"train"},
+        {"valid"},
+        {"test"},
+    ]
+    with pytest.raises(ls.SamplingError, match="groups are in two splits"):
+        make(split="part", group="patient").setup("fit")
+
+
+def test_a_separate_test_file(tmp_path):
+    test_path = saved(tmp_path, claims().iloc[:12, ::-1].to_csv(index=False, sep=";"), "test.csv")
+    data = module(saved(tmp_path, CLEAN), test_path=str(test_path))
+    assert [len(data.dataset(split)) for split in ("train", "val", "test")] == [50, 10, 12]
+    assert torch.equal(data.dataset("test")[3][0], data.dataset("train").dataset[3][0])
+
+
+def test_strata_and_sources_from_columns(tmp_path):
+    path = saved(tmp_path, claims(240).to_csv(index=False))
+    crossed = module(path, strata="urgent", sampler=ls.ClassBalancedSampler).preview()
+    assert crossed.shares == pytest.approx([0.25] * 4)
+    assert (
+        module(path, source="city", sampler=partial(ls.ConcatSampler, power=0))
+        .train_dataloader()
+        .sampler.names[2]
+        == "paris"
+    )
+
+
+def test_a_class_too_small_to_split_stays_in_training():
+    with pytest.warns(DataWarning, match="too small to split.*'rare'"):
+        rows = Splitter()(encode(["common"] * 20 + ["rare"] * 2))
+    assert {20, 21} <= set(rows["train"])
+    assert sorted(np.concatenate(list(rows.values()))) == list(range(22))
+
+
+def test_an_identifier_with_too_many_values_is_refused(tmp_path):
+    pd.DataFrame(
+        {"key": [f"k{row}" for row in range(200_000)], "outcome": [0, 1] * 100_000}
+    ).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(ls.SamplingError, match="past the limit of 100,000"):
+        module(tmp_path / "t.parquet", id=None).setup("fit")
