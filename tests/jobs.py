@@ -198,7 +198,9 @@ def model_parallel(folder):
 
 
 def launched(folder, strategy):
-    data = data_module(global_batch_size=12, num_workers=2, prefetch_factor=1, persistent_workers=True)
+    data = data_module(
+        global_batch_size=12, num_workers=2, prefetch_factor=1, persistent_workers=True
+    )
     record("workers", data, strategy=strategy, limit_val_batches=0)
     record("plain", data_module(global_batch_size=12), strategy=strategy)
 

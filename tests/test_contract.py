@@ -87,10 +87,7 @@ class EasyFirst(ls.ClassSampler):
 
 class Replaying(ls.GlobalBatchSampler):
     def draw(self, epoch, steps, slots):
-        return (
-            permute(steps * self.global_batch_size + slots, self.size, self.seed + epoch)
-            % self.size
-        )
+        return permute(steps * self.global_batch_size + slots, self.size, self.seed + epoch)
 
 
 def test_a_users_subclass_passes():

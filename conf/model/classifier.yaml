@@ -6,6 +6,7 @@ lr: 0.003
 weight_decay: 0.01
 loss: cross_entropy  # or logit_adjusted, importance_weighted
 tau: 1.0
+input_noise: 0.0
 decision: trained  # or balanced, natural
 retrain_head_at: null
 seed: ${seed}

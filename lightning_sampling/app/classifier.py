@@ -33,6 +33,8 @@ class Classifier(LightningModule):
         input_shape, class_names, train_counts: from the data; `train.py` fills them in.
         lr, weight_decay: for AdamW, whose rate falls to zero along a cosine.
         loss: "cross_entropy", "logit_adjusted" (with strength `tau`) or "importance_weighted".
+        input_noise: the standard deviation of Gaussian noise on training inputs, which makes rare
+            samples harder to memorise.
         decision: the rule for the predicted class; a key of `DECISIONS`.
         retrain_head_at: the part of the run after which the last `Linear` layer starts afresh and
             all else is frozen (cRT, Kang et al., ICLR 2020).
@@ -54,6 +56,7 @@ class Classifier(LightningModule):
         weight_decay: float = 0.01,
         loss: str = "cross_entropy",
         tau: float = 1.0,
+        input_noise: float = 0.0,
         decision: str = "trained",
         retrain_head_at: float | None = None,
         seed: int = 0,
@@ -67,6 +70,7 @@ class Classifier(LightningModule):
         self.retrain_head_at = retrain_head_at and number(
             "retrain_head_at", retrain_head_at, most=1
         )
+        self.input_noise = number("input_noise", input_noise)
         self.net = build_offering(net, input_shape=input_shape, num_classes=len(class_names))
         counts = torch.tensor(train_counts)
         self.register_buffer("train_counts", counts, persistent=False)
@@ -87,7 +91,10 @@ class Classifier(LightningModule):
         self._seed_generators(
             "step", self.current_epoch, self.trainer.fit_loop.batch_idx, self.global_rank
         )
-        logits, labels = self(batch[0]), batch[1].long()
+        inputs, labels = batch[0].to(self.dtype), batch[1].long()
+        logits = self(
+            inputs + self.input_noise * torch.randn_like(inputs) if self.input_noise else inputs
+        )
         prior = ClassPrior.of(self.trainer, len(self.class_names))
         if self.loss == "logit_adjusted":
             losses = prior.logit_adjusted_loss(logits, labels, self.tau)

@@ -94,10 +94,7 @@ class SamplingMonitor(Callback):
         self._count_block()
         sampler = self._follow(trainer)
         most = max(1, _MOST_INDICES // sampler.global_batch_size)
-        stop = min(
-            (step // sampler.block_steps + 1) * sampler.block_steps, step + most, len(sampler)
-        )
-        self._block = sampler.global_batches(step, stop)
+        self._block = sampler.global_batches(step, sampler.block_end(step, most))
         self._epoch, self._block_start, self._counted = sampler.epoch, step, step
         if self._target is None or sampler.max_prefetch or self._target_epoch != sampler.epoch:
             assert self.breakdown is not None

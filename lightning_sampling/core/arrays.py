@@ -27,6 +27,17 @@ def count_codes(codes: Ints, size: int, weights: Floats | None = None) -> Array:
     return totals
 
 
+def stable_order(codes: Ints) -> Ints:
+    """A stable argsort of values below 2**31. NumPy's own is only fast for up to 16 bits."""
+    if codes.itemsize <= 2:
+        return codes.argsort(kind="stable")
+    packed: Array = codes.astype(np.int64) << 32
+    packed |= np.arange(len(codes))
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed
+
+
 def starts_of(sizes: Ints) -> Ints:
     """Where each run begins when runs of these sizes are laid end to end."""
     return np.cumsum(sizes, dtype=np.int64) - sizes

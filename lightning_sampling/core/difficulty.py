@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Array, Floats, Ints, count_codes
+from lightning_sampling.core.arrays import Array, Floats, Ints, count_codes, stable_order
 from lightning_sampling.core.labels import Labels
 
 # Difficulties are multiples of 2**-24: float32 holds them, and float64 sums of them never round.
@@ -36,15 +36,15 @@ class SampleDifficulty:
         """Apply consecutive batches. A sample that a batch holds twice is averaged and moved once."""
         if not len(samples):
             return
-        # Sorting one packed integer is much faster than a stable argsort.
-        packed = np.sort(samples.astype(np.int64) << 32 | np.arange(len(samples)))
-        samples, order = packed >> 32, packed & 0xFFFFFFFF
-        batches, difficulties = batches.take(order), difficulties.take(order)
-        last = np.append(samples[1:] != samples[:-1], True)
-        ends = np.flatnonzero(last | np.append(batches[1:] != batches[:-1], True))
-        starts = np.append(0, ends[:-1] + 1)
-        means = np.add.reduceat(difficulties, starts) / (ends + 1 - starts)
-        samples, batches, last = samples.take(ends), batches.take(ends), last.take(ends)
+        order = stable_order(samples)
+        samples, batches, means = samples.take(order), batches.take(order), difficulties.take(order)
+        last, distinct = np.ones((2, len(samples)), bool)
+        last[:-1] = samples[1:] != samples[:-1]
+        distinct[:-1] = last[:-1] | (batches[1:] != batches[:-1])
+        if not distinct.all():
+            owner = distinct.cumsum() - distinct
+            means = np.bincount(owner, means) / np.bincount(owner)
+            samples, batches, last = samples[distinct], batches[distinct], last[distinct]
         if not self._momentum:
             self._set(samples[last], means[last])
             return

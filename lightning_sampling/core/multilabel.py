@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats, Ints, checksum, count_codes, starts_of
+from lightning_sampling.core.arrays import Floats, Ints, checksum, chunks, count_codes, starts_of
 from lightning_sampling.core.errors import SamplingError, number, one_of
 from lightning_sampling.core.labels import Labels, encode
 from lightning_sampling.core.strata import Strata
@@ -50,7 +50,9 @@ class MultiLabels:
             raise SamplingError("No sample has a label, so there is nothing to balance.")
         pairs = Strata.from_codes(self.tags.codes, len(self.tags.classes))
         assert pairs.members is not None
-        return Strata(pairs.sizes, self.rows[pairs.members])
+        for part in chunks(len(self.rows)):
+            pairs.members[part] = self.rows.take(pairs.members[part])
+        return pairs
 
 
 def encode_multilabel(values: Any) -> MultiLabels:
@@ -59,7 +61,7 @@ def encode_multilabel(values: Any) -> MultiLabels:
         return MultiLabels(len(values), np.arange(len(values), dtype=np.int32), values)
     if hasattr(values, "nonzero") and len(values.shape) == 2:
         return _from_matrix(values)
-    rows = list(values)
+    rows = values if isinstance(values, np.ndarray | list) else list(values)
     if not any(isinstance(row, Iterable) and not isinstance(row, str) for row in rows[:1]):
         return encode_multilabel(encode(values))
     if None in (kinds := [row if row is None else True for row in rows]):
@@ -79,16 +81,18 @@ def repeat_factors(
     """Gupta et al., "LVIS" (CVPR 2019): the largest sqrt(threshold / frequency) of a sample's classes.
 
     >>> repeat_factors(encode_multilabel([["a"], ["a"], [], ["a", "b"]]), threshold=1).round(2)
-    array([1.15, 1.15, 1.  , 2.  ])
+    array([1.15, 1.15, 1.  , 2.  ], dtype=float32)
     """
     rarity = number("threshold", threshold, 0, 1) * labels.size
-    factors = np.ones(labels.size)
-    np.maximum.at(factors, labels.rows, np.sqrt(rarity / labels.tags.counts)[labels.tags.codes])
+    factors = np.ones(labels.size, np.float32)
+    of_class = np.sqrt(rarity / labels.tags.counts).astype(np.float32)
+    for part in chunks(len(labels.rows)):
+        np.maximum.at(factors, labels.rows[part], of_class.take(labels.tags.codes[part]))
     if one_of("unlabelled", unlabelled, ("keep", "class")) == "class":
         empty = count_codes(labels.rows, labels.size) == 0
         factors[empty] = max(1, np.sqrt(rarity / max(empty.sum(), 1)))
     if one_of("rounding", rounding, ("stochastic", "ceil")) == "ceil":
-        return np.ceil(factors - 1e-9)
+        np.ceil(factors, out=factors)
     return factors
 
 

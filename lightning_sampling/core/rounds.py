@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lightning_sampling.core.arrays import GuidedSearch, Ints
+from lightning_sampling.core.arrays import GuidedSearch, Ints, starts_of
 from lightning_sampling.core.quotas import Quotas
 from lightning_sampling.core.shuffle import GOLDEN_RATIO, hashed, shuffled_range
 
@@ -39,12 +39,24 @@ def fill_slots(
     points = slots * length + (rounds * (ends[-1] // len(counts)) + step_offsets(length)[steps])
     run = GuidedSearch(ends - 1, cells=points.size)(points)
     nth = (points - (ends - counts.ravel()).take(run)).astype(np.uint32)
-    if length == 1:
-        return run, nth
-    # Renumber, so that one batch holds consecutive draws and repeats a sample only if it must.
+    return run, _in_time_order(nth, counts, run, steps, length)
+
+
+def fill_round(counts: Ints, length: int) -> tuple[Ints, Ints]:
+    """`fill_slots` for every slot of one round, which needs no search."""
+    run = np.arange(len(counts)).repeat(counts).reshape(-1, length).T[step_offsets(length)]
+    points = np.arange(0, run.size, length) + step_offsets(length)[:, None]
+    nth = (points - starts_of(counts).take(run)).astype(np.uint32)
+    return run, _in_time_order(nth, counts, run, np.arange(length)[:, None], length)
+
+
+def _in_time_order(nth: Ints, counts: Ints, run: Ints, steps: Ints, length: int) -> Ints:
+    """Renumber, so that one batch holds consecutive draws and repeats a sample only if it must."""
+    if length == 1 or counts.max() < length:
+        return nth
     each = (counts.ravel() // length).astype(np.uint32).take(run)
     lap = nth // length
-    return run, nth + (lap < each) * (steps.astype(np.uint32) * each + lap - nth)
+    return nth + (lap < each) * (steps.astype(np.uint32) * each + lap - nth)
 
 
 class Mixture:

@@ -5,7 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from lightning_sampling.core.arrays import CHUNK, Array, Ints, chunks, count_codes, starts_of
+from lightning_sampling.core.arrays import (
+    CHUNK,
+    Array,
+    Ints,
+    chunks,
+    count_codes,
+    stable_order,
+    starts_of,
+)
 from lightning_sampling.core.shuffle import hashed, permute
 
 
@@ -27,7 +35,7 @@ class Strata:
             found = np.bincount(codes[part], minlength=count)
             places = np.repeat(free - starts_of(found), found)
             places += np.arange(len(places))
-            members[places] = codes[part].argsort(kind="stable") + part.start
+            members[places] = stable_order(codes[part]) + part.start
             free += found
         return cls(sizes, members)
 
@@ -38,11 +46,11 @@ class Strata:
         position = self.starts.take(stratum) + place
         return position if self.members is None else self.members.take(position)
 
-    def in_turn(self, stratum: Ints, nth: Ints, key: int) -> Ints:
+    def in_turn(self, stratum: Ints, nth: Ints, keys: Ints) -> Ints:
         """Each stratum's nth draw, when it is drawn in whole turns, each shuffled anew."""
         size = self.sizes.take(stratum)
         turn, place = np.divmod(nth, size)
-        return self.member(stratum, permute(place, size, hashed(hashed(key, stratum), turn)))
+        return self.member(stratum, permute(place, size, hashed(keys.take(stratum), turn)))
 
     def spread(self, shares: Array, samples: int) -> Array:
         """Divide each stratum's share evenly among its members."""

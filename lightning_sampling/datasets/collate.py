@@ -84,7 +84,9 @@ class Collate:
         if padded := names & self._pad.keys():
             stacked, sizes = _pad(values, self._pad[max(padded, key=len)], path)
             return self._lay_out(stacked, path), sizes
-        forms = {_form(value) for value in values}
+        # Only a list or an array has to be looked into; otherwise one value stands for its type.
+        kinds = {type(value): value for value in values}
+        forms = set(map(_form, values if kinds.keys() & {list, np.ndarray} else kinds.values()))
         if len(forms) > 1:
             raise _uneven(path, f"is {' in some samples and '.join(sorted(forms))} in others")
         match forms.pop():
@@ -164,12 +166,17 @@ def _as_tensor_if_numeric(value: Any) -> Any:
 
 
 def _stack(values: Sequence[Any], path: str) -> torch.Tensor:
-    if len(shapes := {getattr(value, "shape", ()) for value in values}) > 1:
-        raise _uneven(path, f"has the shapes {listing(sorted(map(tuple, shapes)), most=3)}")
-    if all(isinstance(value, torch.Tensor) for value in values):
-        stacked: torch.Tensor = default_collate(list(values))  # In a worker, into shared memory.
-        return stacked
-    return torch.from_numpy(np.array(values))
+    try:
+        if all(issubclass(kind, torch.Tensor) for kind in set(map(type, values))):
+            stacked: torch.Tensor = default_collate(
+                list(values)
+            )  # In a worker, into shared memory.
+            return stacked
+        return torch.from_numpy(np.array(values))
+    except (RuntimeError, ValueError) as error:
+        if len(shapes := {tuple(getattr(value, "shape", ())) for value in values}) == 1:
+            raise
+        raise _uneven(path, f"has the shapes {listing(sorted(shapes), most=3)}") from error
 
 
 def _pad(values: Sequence[Any], fill: float, path: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -34,6 +34,7 @@ class Columns:
 
     def __post_init__(self) -> None:
         self._fitting: dict[tuple[str, str], list[str]] = {}
+        self._plain_numbers: dict[str, bool] = {}
         self._no_value = [*NO_VALUE, *(str(text).strip().lower() for text in self.missing)]
 
     def kind_of(self, name: str) -> str:
@@ -59,8 +60,14 @@ class Columns:
 
     def numbers(self, name: str, kind: str) -> Floats:
         """Values, NaN where missing. A date is seconds since 1970, in UTC."""
-        if (stored := self._stored_kind(name)) is None:
-            value = READINGS[kind][self._reading(name, kind)]
+        stored = self._stored_kind(name)
+        reading = None if stored else self._reading(name, kind)
+        if reading == "." and self._casts_plainly(name):
+            values = self.file.column(
+                f"SELECT coalesce(c{self.file.position(name)}::DOUBLE, 'nan') FROM data"
+            )
+        elif stored is None:
+            value = READINGS[kind][str(reading)]
             values = self.file.column(
                 f"SELECT coalesce(({value})::DOUBLE, 'nan') FROM {self._cleaned(name)}",
                 [self._no_value],
@@ -109,6 +116,29 @@ class Columns:
             f"The column {name!r} has the type {stored}: name it in ignore, or flatten it."
         )
 
+    def _any(self, name: str, condition: str) -> bool:
+        """Whether a condition holds for some raw text `c` of a column."""
+        texts = f"SELECT c{self.file.position(name)}::VARCHAR AS c FROM data"
+        return bool(
+            self.file.query(f"SELECT 1 FROM ({texts}) WHERE {condition} LIMIT 1").fetchall()
+        )
+
+    def _casts_plainly(self, name: str) -> bool:
+        """Most columns need no cleaning, which costs ten times the cast."""
+        if name not in self._plain_numbers:
+            odd = "c IS NOT NULL AND (try_cast(c AS DOUBLE) IS NULL OR contains(c, '_'))"
+            self._plain_numbers[name] = not self.missing and not self._any(name, odd)
+        return self._plain_numbers[name]
+
+    def _fits(self, name: str, kind: str, reading: str) -> bool:
+        if kind == "number" and self._casts_plainly(name):
+            # Only a dot that could part thousands leaves room for a decimal comma.
+            decimal_dot = (
+                r"contains(c, '.') AND NOT regexp_matches(c, '^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$')"
+            )
+            return reading == "." or not self._any(name, decimal_dot)
+        return self._first(name, f"({READINGS[kind][reading]}) IS NULL") is None
+
     def _plain(self, name: str) -> str:
         return f"lower(trim({self.file.text_of(name)}))"
 
@@ -125,9 +155,8 @@ class Columns:
         if (name, kind) not in self._fitting:
             self._fitting[name, kind] = [
                 reading
-                for reading, value in READINGS[kind].items()
-                if self.choices.get(kind) in (None, reading)
-                and self._first(name, f"({value}) IS NULL") is None
+                for reading in READINGS[kind]
+                if self.choices.get(kind) in (None, reading) and self._fits(name, kind, reading)
             ]
         return self._fitting[name, kind]
 
@@ -135,7 +164,7 @@ class Columns:
         fits = self._readings_that_fit(name, kind)
         if not fits:
             raise self._misfit(name, kind)
-        if len(fits) == 1:
+        if len(fits) == 1 or not self._any(name, r"regexp_matches(c, '[^\d\s]')"):
             return fits[0]
         one, other = READINGS[kind].values()
         if (doubtful := self._first(name, f"({one}) <> ({other})")) is None:

@@ -67,7 +67,7 @@ def _copies(factors: Floats, seed: int) -> Any:
     order = shuffled_range(len(factors), derive_key(seed, "copies"))
     order = order[factors[order].argsort(kind="stable")]  # Keeps the total of each factor, too.
     counts = np.empty(len(factors), np.int64)
-    counts[order] = np.diff(np.floor(factors[order].cumsum() + 0.5), prepend=0)
+    counts[order] = np.diff(np.floor(factors[order].cumsum(dtype=float) + 0.5), prepend=0)
     return np.repeat(np.arange(len(factors)), counts)
 
 

@@ -14,7 +14,8 @@ from lightning_sampling.core.shuffle import GOLDEN_RATIO, derive_key, hashed, sh
 from lightning_sampling.samplers.state import FORMAT, check_state
 
 # Enough indices to hide NumPy's cost a call, and few enough to stay in the cache.
-_BLOCK_INDICES = 1 << 15
+_BLOCK_INDICES = 1 << 16
+_FIRST_BLOCK_INDICES = 1 << 12
 
 
 class DeviceOptions(TypedDict, total=False):
@@ -166,11 +167,16 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def batches(self, start: int = 0) -> Iterator[Ints]:
         """This rank's batches of the current epoch, as arrays. The position does not move."""
-        epoch, stop = self.epoch, start + 1  # A first block of one step makes it immediate.
+        # A short first block makes the first batch immediate.
+        epoch, most = self.epoch, max(1, _FIRST_BLOCK_INDICES // self.batch_size)
         while start < len(self):
-            steps = np.arange(start, stop)[:, None]
+            steps = np.arange(start, self.block_end(start, most))[:, None]
             yield from self.draw(epoch, steps, self.slots(epoch, steps, self.rank))
-            start, stop = stop, min((stop // self.block_steps + 1) * self.block_steps, len(self))
+            start, most = start + len(steps), self.block_steps
+
+    def block_end(self, step: int, most: int) -> int:
+        """Where to stop drawing from `step`: after `most` steps, or at its block's end."""
+        return min(step + most, (step // self.block_steps + 1) * self.block_steps, len(self))
 
     def slots(self, epoch: int, steps: Ints, rank: Ints | int) -> Ints:
         """The slots of each global batch that a rank gets, in the order that it gets them."""

@@ -8,8 +8,8 @@ import torch
 
 from lightning_sampling.core.arrays import Floats, Ints
 from lightning_sampling.core.errors import SamplingError
-from lightning_sampling.core.rounds import fill_slots
-from lightning_sampling.core.shuffle import derive_key, shuffled_range
+from lightning_sampling.core.rounds import fill_round
+from lightning_sampling.core.shuffle import derive_key, hashed, shuffled_range
 from lightning_sampling.core.strata import Strata
 
 # Blocks are dropped as their losses arrive. This bounds them for a loop that reports none.
@@ -27,6 +27,7 @@ class Blocks(dict[int, Block]):
     def __init__(self, strata: Strata, batch: int, key: int) -> None:
         self._strata, self._batch, self._key = strata, batch, key
         self._used = np.zeros(len(strata), np.int64)
+        self._keys = hashed(key, np.arange(len(strata)))
         self.start_epoch(0, again=False)
 
     def __missing__(self, number: int) -> Block:
@@ -45,10 +46,9 @@ class Blocks(dict[int, Block]):
 
     def plan(self, probabilities: Floats, steps: int) -> None:
         counts = self._round_at_random(probabilities.take(self._order), steps * self._batch)
-        within, slots = np.arange(steps)[:, None], np.arange(self._batch)
-        run, nth = fill_slots(counts[None], steps, np.zeros_like(within), within, slots)
+        run, nth = fill_round(counts, steps)
         stratum = self._order.take(run)
-        batches = self._strata.in_turn(stratum, self._used.take(stratum) + nth, self._key)
+        batches = self._strata.in_turn(stratum, self._used.take(stratum) + nth, self._keys)
         self._used[self._order] += counts
         self[self.next] = Block(probabilities, batches)
         self.next += 1

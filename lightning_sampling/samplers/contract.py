@@ -138,7 +138,9 @@ def check_own_randomness(make: Make, global_batch_size: int) -> None:
     assert global_states() == before, "a global generator moved"
     random.random(), np.random.random(), torch.rand(1)  # noqa: NPY002
     assert epochs(seed=0) == first, "the batches depend on more than the seed"
-    if len(np.unique(first[0])) >= 2 * global_batch_size >= 8:  # Fewer samples can fall in the same order by chance.
+    if (
+        len(np.unique(first[0])) >= 2 * global_batch_size >= 8
+    ):  # Fewer samples can fall in the same order by chance.
         assert not any(epoch in first for epoch in epochs(seed=1)), "two seeds share an epoch"
 
 

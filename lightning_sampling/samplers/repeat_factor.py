@@ -30,6 +30,5 @@ class RepeatFactorSampler(WeightedSampler):
         groups: Any = None,
         **options: Unpack[BatchOptions],
     ) -> None:
-        labels = find_multilabels(data)
-        factors = repeat_factors(labels, threshold, rounding, unlabelled)
-        super().__init__(factors, groups=resolve_groups(groups, data, len(labels)), **options)
+        factors = repeat_factors(find_multilabels(data), threshold, rounding, unlabelled)
+        super().__init__(factors, groups=resolve_groups(groups, data, len(factors)), **options)

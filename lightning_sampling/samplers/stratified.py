@@ -33,7 +33,8 @@ class StratifiedSampler(GlobalBatchSampler):
     def __init__(self, strata: Strata, size: int, **options: Unpack[BatchOptions]) -> None:
         super().__init__(size, **options)
         self.strata = strata
-        self.block_steps = max(self.block_steps, round_length(len(strata), self.global_batch_size))
+        one_round = round_length(len(strata), self.global_batch_size)
+        self.block_steps = max(1, self.block_steps // one_round) * one_round
         self._origin: _Origin | None = None
         self._planned: tuple[int, Mixture, Arcs] | None = None
 

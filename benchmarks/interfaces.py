@@ -1,0 +1,164 @@
+"""Everything else that users wait for."""
+
+import io
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
+
+import lightning_sampling as ls
+from benchmarks.timing import (
+    COLUMNS,
+    best_of,
+    drain,
+    duration,
+    heading,
+    long_tailed,
+    row,
+    seconds,
+    versus,
+)
+from lightning_sampling.datasets.images import ImageDataset, PackedStrings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def write_table(path, rows, features=32):
+    columns = ", ".join(f"round(random() * 100, 4)::FLOAT AS x{at}" for at in range(features))
+    duckdb.execute(
+        f"COPY (SELECT {columns}, (random() < 0.001)::INT AS label FROM range({rows})) TO ?",
+        [str(path)],
+    )
+
+
+def with_pandas(path):
+    frame = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
+    labels = frame.pop("label")
+    train, rest = train_test_split(frame, test_size=0.3, stratify=labels)
+    scaler = StandardScaler().fit(train)
+    return [scaler.transform(part).astype(np.float32) for part in (train, rest)]
+
+
+def with_ours(path):
+    return ls.TableDataModule(str(path), "label").dataset("train")
+
+
+def reading():
+    heading("Reading", *COLUMNS)
+    table = TensorDataset(
+        torch.randn(200_000, 32), torch.from_numpy(np.resize(long_tailed(200_000, 10), 200_000))
+    )
+    nested = Subset(
+        ConcatDataset([Subset(table, range(at, 200_000, 4)) for at in range(4)]), range(150_000)
+    )
+    for name, data in (("evaluate a table", table), ("evaluate through three wrappers", nested)):
+        loaders = ls.EvaluationLoader(data, batch_size=1024), DataLoader(data, 1024)
+        versus(name, "`DataLoader`", *best_of(3, *(partial(drain, loader) for loader in loaders)))
+    works = partial(ls.find_labels, nested), lambda: [nested[at][1] for at in range(len(nested))]
+    versus("labels through three wrappers", "a loop over the dataset", *best_of(2, *works))
+    samples = [
+        {"x": torch.rand(3, 32, 32), "box": np.ones(4), "y": at, "name": "a"} for at in range(64)
+    ]
+    works = (partial(collate, samples) for collate in (ls.Collate(), default_collate))
+    versus("collate 64 dict samples", "`default_collate`", *best_of(30, *works))
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix, rows in ((".csv", 2000), (".csv", 500_000), (".parquet", 2_000_000)):
+            write_table(path := Path(folder, f"table{suffix}"), rows)
+            times = best_of(2, partial(with_ours, path), partial(with_pandas, path))
+            versus(
+                f"read, split and scale {rows:,} x 32, {suffix}", "pandas and scikit-learn", *times
+            )
+        for at in range(100_000):
+            (image := Path(folder, "images", str(at % 100), f"{at}.png")).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            image.touch()
+        works = (
+            lambda: ls.ImageDataModule(f"{folder}/images").dataset("train"),
+            lambda: [
+                (path, path.parent.name) for path in sorted(Path(folder).glob("images/*/*.png"))
+            ],
+        )
+        versus("list and split 100,000 images", "a sorted `Path.glob`", *best_of(2, *works))
+
+
+def command(*arguments):
+    """Seconds, and peak bytes of memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
+        process, ended = subprocess.Popen([sys.executable, *map(str, arguments)], **quiet), []
+        took = seconds(lambda: ended.extend(os.wait4(process.pid, 0)))
+    assert ended[1] == 0, arguments
+    return took, ended[2].ru_maxrss * 1024
+
+
+def waiting():
+    heading("Start-up and checkpoints", "Work", "Time", "Size")
+    row("`train.py --help`", duration(command(ROOT / "train.py", "--help")[0]), "")
+    row("`import lightning`, for scale", duration(command("-c", "import lightning")[0]), "")
+    row(
+        "`train.py sampler=priority`",
+        duration(command(ROOT / "train.py", "sampler=priority")[0]),
+        "",
+    )
+    for make in (ls.ClassBalancedSampler, ls.ClassPrioritySampler):
+        sampler, file = make(long_tailed(), batch_size=256), io.BytesIO()
+        took = seconds(lambda sampler=sampler, file=file: torch.save(sampler.state_dict(), file))
+        row(f"save `{make.__name__}`, 3 million samples", duration(took), f"{file.tell():,} bytes")
+
+
+def big_tables():
+    heading(
+        "`train.py` for one epoch of Parquet, 32 features, batch 8,192",
+        "Rows",
+        "Time",
+        "Peak memory",
+        "Over the feature matrix",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (2_000_000, 20_000_000):
+            write_table(path := Path(folder, "table.parquet"), rows)
+            options = "data=table data.label=label sampler=priority trainer.max_epochs=1 data.batch_size=8192 model.net.hidden=[32]"
+            took, peak = command(ROOT / "train.py", f"data.path={path}", *options.split())
+            row(
+                f"{rows:,}",
+                duration(took),
+                f"{peak / 1e9:.2f} GB",
+                f"{peak / (rows * 32 * 4):.2f}x",
+            )
+
+
+class PathsOnly(ImageDataset):
+    def __getitem__(self, index):
+        return len(self.paths[index]) + int(self.targets[index])
+
+
+def private_megabytes(_):
+    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("Private_Dirty")) / 1e3
+
+
+def worker_memory():
+    heading(
+        "A worker's private memory over a million image paths, decoding left out",
+        "Paths kept in",
+        "First batch",
+        "Last batch",
+    )
+    paths = [f"images/class {at % 1000}/photograph {at}.jpg" for at in range(1_000_000)]
+    for name, kept in (("one buffer (ours)", PackedStrings(paths)), ("a list", paths)):
+        data = PathsOnly("", kept, abs, np.zeros(len(paths), np.uint16))
+        used = list(
+            ls.SamplingLoader(data, batch_size=4096, num_workers=1, collate_fn=private_megabytes)
+        )
+        row(name, f"{used[0]:.0f} MB", f"{used[-1]:.0f} MB")

@@ -1,0 +1,232 @@
+"""Samplers alone."""
+
+import json
+import tracemalloc
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from cpprb import PrioritizedReplayBuffer
+from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+from pytorch_metric_learning.samplers import MPerClassSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import lightning_sampling as ls
+from benchmarks.timing import (
+    COLUMNS,
+    best_of,
+    drain,
+    duration,
+    from_counts,
+    heading,
+    long_tailed,
+    row,
+    seconds,
+    versus,
+)
+
+BATCH = 256
+WEIGHTED = "`WeightedRandomSampler`"
+
+
+def batched(sampler, batch=BATCH):
+    return BatchSampler(sampler, batch, drop_last=True)
+
+
+def by_weight(weights):
+    return WeightedRandomSampler(torch.as_tensor(weights), len(weights))
+
+
+def balancing(labels):
+    return by_weight(1 / np.bincount(labels)[labels])
+
+
+def race(work, peer_name, ours, peer, target, rounds=3):
+    """Time for each batch of an epoch."""
+    times = best_of(rounds, partial(drain, ours), partial(drain, peer))
+    versus(work, peer_name, times[0] / len(ours), times[1] / len(peer), target)
+
+
+def epochs():
+    heading("A batch, averaged over an epoch", *COLUMNS)
+    labels = long_tailed()
+    binary, counts = (labels >= 900).astype(int), np.bincount(labels)
+    for name, make, data in (
+        ("ratio", ls.RatioSampler, binary),
+        ("balanced", ls.ClassBalancedSampler, labels),
+    ):
+        race(name, WEIGHTED, make(data, batch_size=BATCH), batched(balancing(data)), 5)
+        wrapped = batched(DistributedSamplerWrapper(balancing(data), num_replicas=8, rank=3))
+        ours = make(data, batch_size=BATCH, num_replicas=8, rank=3)
+        race(f"{name}, one rank of 8", "the same in Lightning's wrapper", ours, wrapped, 30)
+        ours, peer = make(data, batch_size=BATCH), batched(balancing(data))
+
+        def first(sampler=ours):
+            sampler.set_epoch(sampler.epoch + 1)
+            next(iter(sampler))
+
+        versus(
+            f"{name}, an epoch's first batch",
+            WEIGHTED,
+            *best_of(3, first, lambda peer=peer: next(iter(peer))),
+            300,
+        )
+
+    rows, tags = range(len(labels)), ls.find_labels(labels)
+    shuffled, weighted = batched(RandomSampler(rows)), batched(balancing(labels))
+    race("shuffle", "`RandomSampler`", ls.ShuffleSampler(rows, batch_size=BATCH), shuffled, 2)
+    ours = ls.ShuffleSampler(rows, batch_size=BATCH, num_replicas=8, rank=3)
+    race(
+        "shuffle, one rank of 8",
+        "`DistributedSampler`",
+        ours,
+        batched(DistributedSampler(rows, 8, 3)),
+        2,
+    )
+    race(
+        "group",
+        "`RandomSampler` (no groups)",
+        ls.GroupSampler(labels % 2, batch_size=BATCH),
+        shuffled,
+        2,
+    )
+    race(
+        "weighted", WEIGHTED, ls.WeightedSampler(1 / counts[labels], batch_size=BATCH), weighted, 2
+    )
+    race(
+        "repeat factor",
+        WEIGHTED,
+        ls.RepeatFactorSampler(tags, 0.001, batch_size=BATCH),
+        weighted,
+        2,
+    )
+    race("CBGS", WEIGHTED, ls.CBGSSampler(tags, batch_size=BATCH), weighted, 2)
+    race("concat", WEIGHTED, ls.ConcatSampler(counts.tolist(), 3000, batch_size=BATCH), weighted, 2)
+    ours = ls.ClassBalancedSampler(labels, samples_per_class=4, batch_size=BATCH)
+    peer = batched(MPerClassSampler(labels, 4, BATCH, length_before_new_iter=100 * BATCH))
+    race("P x K", "`MPerClassSampler`", ours, peer, 2)
+
+
+def priority():
+    heading("Priority: draw a batch and apply its losses", *COLUMNS)
+    labels, losses = long_tailed(), torch.rand(BATCH) * 3
+    sampler, static = ls.ClassPrioritySampler(labels, batch_size=BATCH), batched(balancing(labels))
+    buffer = PrioritizedReplayBuffer(len(labels), {"label": {"dtype": np.int32}})
+    buffer.add(label=labels, priorities=1 / np.bincount(labels)[labels])
+
+    def ours():
+        for _ in sampler:
+            sampler.report_losses(losses)
+
+    def replay():
+        for _ in range(len(sampler)):
+            buffer.update_priorities(buffer.sample(BATCH)["indexes"], losses.numpy())
+
+    times = best_of(3, ours, partial(drain, static), replay) / len(sampler)
+    versus("priority", f"one static {WEIGHTED} draw", times[0], times[1], 1)
+    versus("priority", "cpprb's sample and update", times[0], times[2], 2)
+
+
+def shapes():
+    heading("Other inputs: class-balanced batches, built and drawn for one epoch", *COLUMNS)
+    places = json.loads(Path(__file__).with_name("places_lt_counts.json").read_text())["counts"]
+    cases = {
+        "Places-LT, 62,500 samples": (from_counts(places), BATCH),
+        "2,000 samples, 10 classes, batch 32": (long_tailed(2000, 10), 32),
+        "2 classes": (long_tailed(classes=2), BATCH),
+        "100,000 classes": (long_tailed(classes=100_000), BATCH),
+        "batch 8": (long_tailed(), 8),
+        "batch 8,192": (long_tailed(), 8192),
+        "100,000 classes, batch 8": (long_tailed(classes=100_000), 8),
+        "string labels": ([f"class {label}" for label in long_tailed().tolist()], BATCH),
+    }
+    for name, (labels, batch) in cases.items():
+
+        def peer(labels=labels, batch=batch):
+            codes = (
+                np.unique(labels, return_inverse=True)[1] if isinstance(labels, list) else labels
+            )
+            drain(batched(balancing(codes), batch))
+
+        def ours(labels=labels, batch=batch):
+            drain(ls.ClassBalancedSampler(labels, batch_size=batch))
+
+        versus(name, WEIGHTED, *best_of(2 if len(labels) > 1e6 else 20, ours, peer))
+
+
+def world_sizes():
+    worlds = 1, 8, 64, 1024
+    heading(
+        "One rank's time for a batch of 256", "Sampler", *(f"{world:,} ranks" for world in worlds)
+    )
+    labels = ls.find_labels(long_tailed())
+    makers = {
+        "shuffle": ls.ShuffleSampler,
+        "ratio": ls.RatioSampler,
+        "balanced": ls.ClassBalancedSampler,
+        "weighted": ls.WeightedSampler.inverse_frequency,
+    }
+    for name, make in makers.items():
+        options = {"batch_size": BATCH, "rank": 0, "steps_per_epoch": 4000}
+        works = [partial(drain, make(labels, num_replicas=world, **options)) for world in worlds]
+        row(name, *map(duration, best_of(3, *works) / 4000))
+
+
+def resume():
+    heading("Resume at 90% of an epoch, to the first batch", *COLUMNS)
+    labels = long_tailed()
+    data = TensorDataset(torch.from_numpy(labels))
+    makers = (
+        lambda: ls.SamplingLoader(data, ls.ClassBalancedSampler, batch_size=BATCH),
+        lambda: StatefulDataLoader(data, BATCH, sampler=balancing(labels), drop_last=True),
+    )
+    loaders = [make() for make in makers]
+    for loader in loaders:
+        drain(islice(loader, len(loader) * 9 // 10))
+    states = [loader.state_dict() for loader in loaders]
+
+    def first(loader, state):
+        loader.load_state_dict(state)
+        next(iter(loader))
+
+    peer = "`StatefulDataLoader`"
+    versus("load the state", peer, *best_of(3, *map(partial, [first] * 2, loaders, states)), 10)
+    rebuilt = [
+        lambda make=make, state=state: first(make(), state)
+        for make, state in zip(makers, states, strict=True)
+    ]
+    versus("build the loader, and load the state", peer, *best_of(3, *rebuilt))
+
+
+def scale():
+    heading("100 million samples", "Sampler", "Built in", "Bytes a sample, kept", "At peak")
+    tile = long_tailed(1_000_000).astype(np.int64)[:999_000]
+    labels = np.resize(tile, 100_000_000)
+    weights = np.resize(1 / np.bincount(tile)[tile], len(labels))
+    makers = {
+        "shuffle": partial(ls.ShuffleSampler, labels),
+        "ratio": partial(ls.RatioSampler, labels),
+        "balanced": partial(ls.ClassBalancedSampler, labels),
+        "priority": partial(ls.ClassPrioritySampler, labels),
+        "priority with momentum": partial(ls.ClassPrioritySampler, labels, momentum=0.9),
+        "group": partial(ls.GroupSampler, labels),
+        "weighted": partial(ls.WeightedSampler, weights),
+        "repeat factor": partial(ls.RepeatFactorSampler, labels, 0.001),
+        "CBGS": partial(ls.CBGSSampler, labels),
+    }
+    for name, make in makers.items():
+        built = []
+        tracemalloc.start()
+        took = seconds(lambda make=make, built=built: built.append(make(batch_size=BATCH)))
+        kept, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        row(name, duration(took), f"{kept / len(labels):.1f}", f"{peak / len(labels):.1f}")

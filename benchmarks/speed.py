@@ -1,0 +1,28 @@
+"""Time this library and its peers in one run: `make bench`, or `make bench ARGS="epochs fits"`."""
+
+import logging
+import sys
+import warnings
+
+from benchmarks import fits, interfaces, samplers
+
+SECTIONS = (
+    samplers.epochs,
+    samplers.priority,
+    fits.fits,
+    samplers.resume,
+    samplers.shapes,
+    samplers.world_sizes,
+    samplers.scale,
+    interfaces.reading,
+    interfaces.waiting,
+    interfaces.big_tables,
+    interfaces.worker_memory,
+)
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)
+    by_name = {section.__name__: section for section in SECTIONS}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
