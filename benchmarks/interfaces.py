@@ -128,7 +128,10 @@ def big_tables():
     with tempfile.TemporaryDirectory() as folder:
         for rows in (2_000_000, 20_000_000):
             write_table(path := Path(folder, "table.parquet"), rows)
-            options = "data=table data.label=label sampler=priority trainer.max_epochs=1 data.batch_size=8192 model.net.hidden=[32]"
+            options = (
+                "data=table data.label=label sampler=priority trainer.max_epochs=1 "
+                "data.batch_size=8192 model.net.hidden=[32]"
+            )
             took, peak = command(ROOT / "train.py", f"data.path={path}", *options.split())
             row(
                 f"{rows:,}",

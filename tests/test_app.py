@@ -50,8 +50,9 @@ def weights(folder, name="last"):
         "model=cnn data.batch_size=16",
         "sampler=priority sampler.source=validation sampler.signal=entropy",
         "sampler=sqrt model.loss=logit_adjusted model.decision=natural",
-        "sampler=balanced model.loss=importance_weighted model.decision=balanced logger=tensorboard",
-        "model=classifier model.net._target_=lightning_sampling.app.nets.MLP trainer.precision=bf16-mixed",
+        "sampler=balanced model.loss=importance_weighted model.decision=balanced",
+        "logger=tensorboard trainer.precision=bf16-mixed",
+        "model=classifier model.net._target_=lightning_sampling.app.nets.MLP",
     ],
 )
 def test_presets_learn_and_report(tmp_path, override):

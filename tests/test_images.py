@@ -14,7 +14,7 @@ from lightning_sampling.datasets.images import load_image
 
 
 def write_images(folder, counts=(14, 7)):
-    """Class folders, a list file and a table for the same images. A cat is dark, and a dog light."""
+    """Class folders, a list file and a table for the same images. Cats are dark, dogs light."""
     rows = []
     for shade, (name, count) in enumerate(zip(("cat", "dog"), counts, strict=True)):
         (folder / "images" / name).mkdir(parents=True)

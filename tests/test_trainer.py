@@ -33,7 +33,9 @@ def test_importing_is_light_and_changes_nothing():
         import resource, sys, lightning_sampling
         assert "torch" not in sys.modules
         import lightning, torch
-        def state(): return torch.get_rng_state().tolist(), torch.get_num_threads(), resource.getrlimit(resource.RLIMIT_NOFILE)
+        def state():
+            files = resource.getrlimit(resource.RLIMIT_NOFILE)
+            return torch.get_rng_state().tolist(), torch.get_num_threads(), files
         before = state()
         from lightning_sampling import *
         assert state() == before and SamplingDataModule

@@ -1,8 +1,9 @@
-# Progressive, plus the classes that the model finds hard.
+# Natural, then balanced for the last 40% of the run, plus the classes that the model finds hard.
+# Chosen on Fashion-MNIST-LT's validation set. The class itself defaults to linear and 1.
 _target_: lightning_sampling.ClassPrioritySampler
 power: 0
-mix: linear
-prior_weight: 1
+mix: switch
+prior_weight: 4
 combine: add
 rescale: false
 alpha: 1

@@ -105,7 +105,8 @@ class Classifier(LightningModule):
         self.trained_for.lerp_(
             prior.natural if weighted else prior.drawn, 1 / min(self.global_step + 1, _MEMORY)
         )
-        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if every and (self.global_step + 1) % every == 0:  # self.log is slow beside a small step.
             self.log("train/loss", loss, prog_bar=True)
         outputs = {"loss": loss, "per_sample_loss": losses}
         return outputs | self._entropy(logits)
@@ -168,7 +169,7 @@ class Classifier(LightningModule):
     # Evaluation
 
     def interpret(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Probabilities at the true class frequencies, and the class that the decision rule picks."""
+        """Probabilities at the true class frequencies, and the class that `decision` picks."""
         balanced = self._balanced(logits.float())
         natural = balanced * self.calibration_scale.to(logits.device) + self.calibration_bias.to(
             logits.device

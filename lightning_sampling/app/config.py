@@ -18,12 +18,12 @@ def plain(config: Any) -> Any:
 
 
 def build(config: Any, **arguments: Any) -> Any:
-    """Instantiate a config. `arguments` go around Hydra, which would parse "${...}" in users' text."""
+    """Instantiate a config. `arguments` bypass Hydra, which would parse "${...}" in their text."""
     return instantiate(plain(config), _partial_=True, _convert_="all")(**arguments)
 
 
 def build_offering(config: Any, **offers: Any) -> Any:
-    """Instantiate a config, with those of `offers` that its target names and the config does not."""
+    """Instantiate a config, adding the `offers` that its target names and it does not set."""
     make = instantiate(plain(config), _partial_=True, _convert_="all")
     names = inspect.signature(make.func).parameters.keys() - make.keywords.keys()
     return make(**{name: value for name, value in offers.items() if name in names})
@@ -32,7 +32,7 @@ def build_offering(config: Any, **offers: Any) -> Any:
 def build_dataset(
     dataset: Mapping[str, Any] | DictConfig, shared: Mapping[str, Any] | None = None
 ) -> Any:
-    """Build nested dataset wrappers, handing the `shared` arguments down to every innermost dataset.
+    """Build nested dataset wrappers, handing the `shared` arguments down to the innermost.
 
     A node is a wrapper if it has `dataset` or `datasets`. It may add `shared` arguments of its own,
     and a dataset's own arguments win. In YAML, use this as a `_target_` with `_recursive_: false`.

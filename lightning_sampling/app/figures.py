@@ -92,7 +92,7 @@ def draw_sweep(
     metrics: Sequence[str],
     series: Mapping[str, Mapping[str, Sequence[Array]]],
 ) -> None:
-    """A panel a metric. `series` maps a line's name and a value of `key` to each metric's scores."""
+    """A panel a metric. `series` gives each metric's scores by line and by value of `key`."""
     values = list(dict.fromkeys(value for points in series.values() for value in points))
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(max(9, 0.8 * len(values)), 4), layout="constrained")

@@ -29,7 +29,7 @@ def write_predictions(
     probabilities: Array,
     class_names: Sequence[str],
 ) -> None:
-    """One row a sample: its identifiers, each column of `classes` by name, and the probabilities."""
+    """One row a sample: identifiers, each column of `classes` by name, and probabilities."""
     names = [as_text(name) for name in class_names]
 
     def rows() -> Iterator[Iterable[Any]]:

@@ -32,7 +32,7 @@ def training_sampler(trainer: Trainer) -> GlobalBatchSampler | None:
 
 
 class SamplingCallback(Callback):
-    """Forwards per-sample losses from all ranks, sets the epoch, and saves and restores the sampler.
+    """Forwards per-sample losses from all ranks, sets the epoch, and checkpoints the sampler.
 
     The DataModule and the loaders attach one, so there is rarely a need to name it.
     """
@@ -130,7 +130,7 @@ class SamplingCallback(Callback):
         self._trained, self._validated = batch_idx + 1, False
 
     def _follow(self, trainer: Trainer) -> None:
-        """Take up the current loader's sampler. One that was only rebuilt inherits the old state."""
+        """Take up the current loader's sampler. A rebuilt one inherits the old state."""
         old, new = self.sampler, training_sampler(trainer)
         self.sampler = new
         if new is None or new is old:
@@ -182,7 +182,7 @@ class SamplingCallback(Callback):
         """The sampler, if it feeds on validation. The sanity check only tests what is reported."""
         if trainer.state.fn != TrainerFn.FITTING:
             return None
-        early = getattr(trainer.datamodule, "sampler", None)
+        early = getattr(trainer.datamodule, "sampler", None)  # type: ignore[attr-defined]
         return _fed_by(early if trainer.sanity_checking else self.sampler, "validation")
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -11,9 +11,8 @@ _GRID = 2.0**24
 
 def to_difficulty(values: Floats, signal: str, cap: float) -> Floats:
     """Map reported values into [0, 1]."""
-    if signal == "score":
-        return -np.expm1(-np.maximum(values, 0))
-    return np.clip(values / cap, 0, 1)
+    scaled: Floats = -np.expm1(-np.maximum(values, 0)) if signal == "score" else values / cap
+    return scaled.clip(0, 1)
 
 
 class SampleDifficulty:
@@ -33,7 +32,7 @@ class SampleDifficulty:
         self._sums = count_codes(self._labels.codes, len(self._sums), self.weights)
 
     def update(self, samples: Ints, difficulties: Floats, batches: Ints) -> None:
-        """Apply consecutive batches. A sample that a batch holds twice is averaged and moved once."""
+        """Apply consecutive batches. A sample twice in one batch is averaged and moved once."""
         if not len(samples):
             return
         order = stable_order(samples)

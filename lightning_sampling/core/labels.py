@@ -133,7 +133,7 @@ def weights_by_name(
         weights[position[key]] = number(f"{option}[{key!r}]", weight)
     if (unlisted := np.flatnonzero(np.isnan(weights))).size:
         raise SamplingError(
-            f"{option} leaves out {listing(names[index] for index in unlisted)}. "
+            f"{option} leaves out {listing(names[at] for at in unlisted.tolist())}. "
             f"List all of {listing(names)}; 0 means never drawn."
         )
     return weights

@@ -78,7 +78,7 @@ def encode_multilabel(values: Any) -> MultiLabels:
 def repeat_factors(
     labels: MultiLabels, threshold: float, rounding: str = "stochastic", unlabelled: str = "keep"
 ) -> Floats:
-    """Gupta et al., "LVIS" (CVPR 2019): the largest sqrt(threshold / frequency) of a sample's classes.
+    """The largest sqrt(threshold / frequency) of a sample's classes (Gupta et al., CVPR 2019).
 
     >>> repeat_factors(encode_multilabel([["a"], ["a"], [], ["a", "b"]]), threshold=1).round(2)
     array([1.15, 1.15, 1.  , 2.  ], dtype=float32)

@@ -48,7 +48,8 @@ class Quotas:
         """Counts after each number of steps, with strata along a new last axis."""
         taken = np.asarray(steps, np.int64)[..., None]
         spare, _ = self._descend(taken)
-        return taken * self._whole + spare.take(self._leaves, axis=-1).astype(np.int64)
+        counts: Ints = taken * self._whole + spare.take(self._leaves, axis=-1).astype(np.int64)
+        return counts
 
     def carry_after(self, steps: int) -> list[Floats]:
         return [exact % 1 for exact in self._descend(np.array([steps]))[1]]

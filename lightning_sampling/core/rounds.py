@@ -10,13 +10,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from lightning_sampling.core.arrays import GuidedSearch, Ints, starts_of
+from lightning_sampling.core.arrays import Array, GuidedSearch, Ints, starts_of
 from lightning_sampling.core.quotas import Quotas
 from lightning_sampling.core.shuffle import GOLDEN_RATIO, hashed, shuffled_range
 
 
 def round_length(strata: int, batch: int) -> int:
-    """Long enough to be cheap and to let any classes meet; short enough to keep counts on target."""
+    """Long enough to be cheap and to let any classes meet; short enough to stay on target."""
     mixing = min(2 * strata // batch, strata // 2)
     return max(1, mixing, min(strata // 16, 256))
 
@@ -56,7 +56,8 @@ def _in_time_order(nth: Ints, counts: Ints, run: Ints, steps: Ints, length: int)
         return nth
     each = (counts.ravel() // length).astype(np.uint32).take(run)
     lap = nth // length
-    return nth + (lap < each) * (steps.astype(np.uint32) * each + lap - nth)
+    shift: Array = (lap < each) * (steps.astype(np.uint32) * each + lap - nth)
+    return nth + shift
 
 
 class Mixture:

@@ -75,7 +75,7 @@ class Triangle(Linear):
 class Switch:
     """0 until the part `at` of the run is over, and then 1."""
 
-    at: float = 0.75
+    at: float = 0.6
 
     def __post_init__(self) -> None:
         number("at", self.at, most=1)

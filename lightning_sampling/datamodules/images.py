@@ -149,5 +149,5 @@ def _refuse_repeats(files: Sequence[str]) -> None:
     if len(set(files)) < len(files):
         repeated = [file for file, count in Counter(files).items() if count > 1]
         raise SamplingError(
-            f"{len(repeated):,} image(s) are listed twice: {listing(repeated, 5)}. Keep one row each."
+            f"{len(repeated):,} image(s) are listed twice: {listing(repeated, 5)}. Keep one each."
         )

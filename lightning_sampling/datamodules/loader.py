@@ -209,7 +209,7 @@ def labels_for(dataset: Any, labels: Any) -> Any:
 def build_sampler(
     factory: SamplerFactory | None, data: Any, common: dict[str, Any]
 ) -> GlobalBatchSampler:
-    """Call a sampler's class or `partial`. What the `partial` sets wins over the loader's settings."""
+    """Call a sampler's class or `partial`. What the `partial` sets wins over `common`."""
     factory = factory or ShuffleSampler
     if not callable(factory):
         raise SamplingError(
@@ -238,7 +238,7 @@ def _parameter_names(factory: Any) -> list[str]:
 
 
 def _check_trainer(trainer: Trainer | None) -> None:
-    if trainer is not None and trainer.overfit_batches:
+    if trainer is not None and trainer.overfit_batches:  # type: ignore[attr-defined]
         raise SamplingError(
             "overfit_batches replaces the sampler, and so changes what is sampled. To overfit, "
             "train on a small Subset; to shorten epochs, use limit_train_batches."

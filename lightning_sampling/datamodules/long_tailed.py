@@ -79,7 +79,7 @@ class LongTailedDataModule(SplitDataModule, ABC):
 
 
 class DigitsDataModule(LongTailedDataModule):
-    """The UCI handwritten digits (Alpaydin and Kaynak) that scikit-learn bundles: 1,797 of 8 x 8."""
+    """The UCI handwritten digits (Alpaydin and Kaynak) that scikit-learn bundles."""
 
     def read(self) -> tuple[Array, Array, Sequence[str] | None, dict[str, Any]]:
         from sklearn.datasets import load_digits
@@ -103,7 +103,8 @@ class FashionMNISTDataModule(LongTailedDataModule):
         url: str = fashion_mnist.URL,
         **options: Any,
     ) -> None:
-        super().__init__(imbalance, **{"val_size": 1 / 6} | options)
+        options.setdefault("val_size", 1 / 6)
+        super().__init__(imbalance, **options)
         self.root = Path(root).expanduser() if root else fashion_mnist.default_root()
         self.url = url
 

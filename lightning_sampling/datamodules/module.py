@@ -82,7 +82,7 @@ class SamplingDataModule(LightningDataModule):
         self._loaders: dict[str, list[Any]] = {}
 
     def build_dataset(self, split: str) -> Any:
-        """The dataset for "train", "val", "test" or "predict", or None. Subclasses override this."""
+        """The dataset for "train", "val", "test" or "predict", or None. For subclasses."""
         return opened(self._given[split])
 
     def dataset(self, split: str) -> Any:

@@ -86,7 +86,7 @@ def _shares_by_label(loader: SamplingLoader, num_classes: int | None) -> Any:
     labels = breakdown.labels
     if not all(isinstance(label, int) and label >= 0 for label in labels.classes):
         raise SamplingError(
-            f"ClassPrior needs labels that index the logits, not {listing(labels.classes, most=3)}. "
+            f"ClassPrior needs labels that index the logits, not {listing(labels.classes, 3)}. "
             "Give the dataset integer `targets`."
         )
     shares = np.zeros((2, num_classes or labels.classes[-1] + 1), np.float32)

@@ -96,14 +96,15 @@ class Reader:
             return map(self._source.__getitem__, requests)
         self._requests.current = requests
         if self._loader is None:
-            start_worker = partial(_start_worker, self.options.get("worker_init_fn"))
+            options = dict(self.options)
+            options["worker_init_fn"] = partial(_start_worker, options.get("worker_init_fn"))
             self._loader = DataLoader(
                 self._source,
                 batch_size=None,
                 sampler=self._requests,
                 collate_fn=_unchanged,
                 generator=torch.Generator(),  # Or torch draws a seed from the model's generator.
-                **self.options | {"worker_init_fn": start_worker},
+                **options,
             )
         if not self._loader.num_workers:
             return iter(self._loader)

@@ -49,7 +49,9 @@ class MultiSourceDataModule(SamplingDataModule):
         per_rank: bool = False,
         **options: Any,
     ) -> None:
-        shares = dict(zip(_SHARES, (samples_per_subset, weights, power), strict=True))
+        shares: dict[str, Any] = dict(
+            zip(_SHARES, (samples_per_subset, weights, power), strict=True)
+        )
         if given := {name: value for name, value in shares.items() if value is not None}:
             if options.get("sampler") is not None:
                 raise SamplingError(f"Give {listing(given)} or sampler=..., not both.")

@@ -84,7 +84,7 @@ class SplitDataModule(SamplingDataModule):
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
         """Columns that tell which sample each of a split's predictions is for."""
-        rows = np.arange(len(self.dataset(split))) if split == "predict" else self.rows(split)
+        rows: Any = np.arange(len(self.dataset(split))) if split == "predict" else self.rows(split)
         return {"row": rows + 1}
 
     def build_dataset(self, split: str) -> Any:

@@ -13,7 +13,7 @@ from lightning_sampling.core.labels import encode
 
 
 class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
-    """Rows of NumPy arrays, memmaps or tensors, which are never copied whole. The last holds labels.
+    """Rows of NumPy arrays, memmaps or tensors, never copied whole. The last holds labels.
 
     String labels become positions in `classes`. `groups`, `sources` and `weights` are optional
     columns for the samplers that use them.

@@ -37,20 +37,22 @@ def name_classes(spellings: Sequence[str], codes: Ints, what: str, exact: bool =
     if blank.any():
         rows = np.flatnonzero(blank[codes]) + 1
         raise SamplingError(
-            f"{len(rows):,} row(s) have no label in {what}: data rows {listing(rows[:6].tolist(), 5)}. "
+            f"{len(rows):,} row(s) have no label in {what}: "
+            f"data rows {listing(rows[:6].tolist(), 5)}. "
             "Fill them in or remove them. If a label such as 'NA' is real, set exact_labels=true."
         )
     keys: Sequence[int] | Sequence[str] = texts if exact else _keys(texts, what)
     if exact and all(re.fullmatch(r"0|[1-9]\d*", text) for text in texts):
         keys = list(map(int, texts))
-    names = {}
+    names: dict[int | str, str] = {}
     for at in np.argsort(-counts, kind="stable"):  # The commonest spelling names the class.
         names.setdefault(keys[at], str(keys[at]) if isinstance(keys[at], int) else texts[at])
     if merged := {
         t for t, key in zip(texts, keys, strict=True) if isinstance(key, str) and t != names[key]
     }:
         tell(
-            f"In {what}, {listing(sorted(merged), 5)} differ from other labels only in letter case, and were merged with them. Set exact_labels=true to keep them apart."
+            f"In {what}, {listing(sorted(merged), 5)} differ from other labels only in letter "
+            "case, and were merged with them. Set exact_labels=true to keep them apart."
         )
     position = {key: index for index, key in enumerate(sorted(names))}
     table = np.array([position[key] for key in keys], np.uint16)

@@ -198,5 +198,5 @@ def _pad(values: Sequence[Any], fill: float, path: str) -> tuple[torch.Tensor, t
 def _uneven(path: str, problem: str) -> SamplingError:
     return SamplingError(
         f"The field {path!r} {problem}, so it cannot be stacked. Declare it, as "
-        f"Collate(ragged=[{path!r}]) for a list or Collate(pad={{{path!r}: 0}}) for a padded tensor."
+        f"Collate(ragged=[{path!r}]) for a list or Collate(pad={{{path!r}: 0}}) to pad it."
     )

@@ -38,7 +38,7 @@ class Columns:
         self._no_value = [*NO_VALUE, *(str(text).strip().lower() for text in self.missing)]
 
     def kind_of(self, name: str) -> str:
-        """ "number", "flag", "date" or "category". A column of mostly numbers or dates is never the last."""
+        """A key of `READINGS`, or "category". Mostly numbers or dates are never categories."""
         if (stored := self._stored_kind(name)) is not None:
             return stored
         for kind in READINGS:
@@ -144,7 +144,8 @@ class Columns:
 
     def _cleaned(self, name: str) -> str:
         """A relation with the one column `v`, which is NULL where there is no value."""
-        return f"(SELECT CASE WHEN NOT list_contains($1, t) THEN t END AS v FROM (SELECT {self._plain(name)} AS t FROM data))"
+        texts = f"SELECT {self._plain(name)} AS t FROM data"
+        return f"(SELECT CASE WHEN NOT list_contains($1, t) THEN t END AS v FROM ({texts}))"
 
     def _first(self, name: str, condition: str) -> str | None:
         sql = f"SELECT v FROM {self._cleaned(name)} WHERE v IS NOT NULL AND ({condition}) LIMIT 1"
@@ -175,13 +176,13 @@ class Columns:
             return "."  # Three decimals throughout. The other reading would only change the unit.
         option = OPTION_OF_KIND[kind]
         raise SamplingError(
-            f"{doubtful!r} in the column {name!r} of {self.file.path} can be read in two ways, and no "
-            f"other value settles it. Set {option}='{fits[0]}' or {option}='{fits[1]}'."
+            f"{doubtful!r} in the column {name!r} of {self.file.path} can be read in two ways, "
+            f"and no other value settles it. Set {option}='{fits[0]}' or {option}='{fits[1]}'."
         )
 
     def _examples(self, name: str) -> str:
         head = f"SELECT v FROM {self._cleaned(name)} WHERE v IS NOT NULL LIMIT {50 * _EXAMPLES}"
-        return f"(SELECT v, count(*) AS n FROM ({head}) GROUP BY v ORDER BY n DESC, v LIMIT {_EXAMPLES})"
+        return f"(SELECT v FROM ({head}) GROUP BY v ORDER BY count(*) DESC, v LIMIT {_EXAMPLES})"
 
     def _share(self, name: str, condition: str) -> tuple[float, int]:
         """The part of some distinct values that meets a condition, and how many were looked at."""
@@ -210,7 +211,7 @@ class Columns:
 
     def _not_a(self, kind: str, name: str, finding: str) -> SamplingError:
         return SamplingError(
-            f"The column {name!r} of {self.file.path} {finding}, where {_DESCRIPTIONS[kind]} written like "
-            "the others is expected. Correct it; or list the text in missing if it means no value; "
-            "or name the column in categorical, id or ignore."
+            f"The column {name!r} of {self.file.path} {finding}, where {_DESCRIPTIONS[kind]} "
+            "written like the others is expected. Correct it; or list the text in missing if it "
+            "means no value; or name the column in categorical, id or ignore."
         )

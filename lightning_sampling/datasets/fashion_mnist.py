@@ -62,7 +62,7 @@ def download(root: Path, url: str = URL) -> None:
 
 
 def read(root: Path, part: str) -> tuple[Array, Array]:
-    """The images and labels of "train" or "t10k". An IDX header has 4 bytes, and 4 for each axis."""
+    """The images and labels of "train" or "t10k". An IDX header is 4 bytes, plus 4 an axis."""
     images, labels = (
         np.frombuffer(_unpack(root / name, name), np.uint8, offset=4 + 4 * axes)
         for name, axes in ((f"{part}-images-idx3-ubyte.gz", 3), (f"{part}-labels-idx1-ubyte.gz", 1))

@@ -106,8 +106,8 @@ def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most:
     kept = [code for code in np.argsort(-counts, kind="stable")[:most] if counts[code] > 1]
     if (seen := np.count_nonzero(counts)) > most:
         tell(
-            f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get a feature. "
-            "Raise max_categories, or name it in id or ignore if it is an identifier."
+            f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get "
+            "a feature. Raise max_categories, or name it in id or ignore if it is an identifier."
         )
     return {"categories": sorted(values[code] for code in kept)}
 

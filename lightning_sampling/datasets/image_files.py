@@ -27,7 +27,7 @@ EXTENSIONS = (
 
 
 def list_images(root: str) -> list[str]:
-    """Sorted paths below `root`, with "/" between folders. Hidden and other files are passed over."""
+    """Sorted paths below `root`, with "/" between folders. Hidden and other files are skipped."""
     if not os.path.isdir(root):
         raise SamplingError(f"There is no folder {root}. Check the path.")
     paths: list[str] = []
@@ -36,7 +36,8 @@ def list_images(root: str) -> list[str]:
         # A link back to a parent would list the same images again and again.
         folders[:] = [
             name for name in folders
-            if not name.startswith((".", "__MACOSX")) and not here.is_relative_to(Path(folder, name).resolve())
+            if not name.startswith((".", "__MACOSX"))
+            and not here.is_relative_to(Path(folder, name).resolve())
         ]  # fmt: skip
         prefix = (Path(folder).relative_to(root).as_posix() + "/").removeprefix("./")
         paths += [
@@ -100,7 +101,7 @@ def read_list_file(path: str, root: str) -> tuple[list[str], list[str]]:
 
 
 def join_by_name(names: Iterable[str], root: str) -> list[str]:
-    """The image that each name means: its path below `root`, or its file name, with or without ending."""
+    """Find each image by its path below `root` or its file name, with or without the ending."""
     images = list_images(root)
     exact = set(images)
     wanted = [name.strip().replace("\\", "/").removeprefix("./") for name in names]
@@ -117,7 +118,8 @@ def join_by_name(names: Iterable[str], root: str) -> list[str]:
     paths = [path for (path,) in found]
     if unlabelled := sorted(exact.difference(paths)):
         tell(
-            f"{len(unlabelled):,} image(s) in {root} have no row in the table, and are not used: {listing(unlabelled, 5)}."
+            f"{len(unlabelled):,} image(s) in {root} have no row in the table, and are not "
+            f"used: {listing(unlabelled, 5)}."
         )
     return paths
 

@@ -28,7 +28,7 @@ class PackedStrings(Sequence[str]):
 
 
 def load_image(path: str, mode: str = "RGB") -> Image.Image:
-    """Decode as a viewer would show it: upright, in 8 bits, and on white where it is transparent."""
+    """Decode as a viewer would: upright, in 8 bits, and on white where it is transparent."""
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
@@ -76,7 +76,9 @@ class ImageTransform:
                 height * (1 - cut * (1 - y)),
             )
         image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
-        pixels = np.atleast_3d(ImageOps.mirror(image) if mirror else image).transpose(2, 0, 1)
+        pixels = np.atleast_3d(np.asarray(ImageOps.mirror(image) if mirror else image)).transpose(
+            2, 0, 1
+        )
         return torch.from_numpy(np.multiply(pixels, self._scale, order="C") - self._shift)
 
 

@@ -120,7 +120,7 @@ def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | Non
 def is_plain_values(data: Any) -> bool:
     if isinstance(data, Dataset | Mapping | str):
         return False
-    known = list | tuple | range | Labels | MultiLabels
+    known = list, tuple, range, Labels, MultiLabels
     return isinstance(data, known) or hasattr(data, "__array__") or hasattr(data, "tocsr")
 
 

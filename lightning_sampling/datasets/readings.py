@@ -1,6 +1,6 @@
 """The ways in which a text column can spell numbers, flags and dates, as DuckDB expressions.
 
-Each expression turns the trimmed, lower-case text `v` into a DOUBLE, or into NULL if it does not fit.
+Each turns the trimmed, lower-case text `v` into a DOUBLE, or into NULL if it does not fit.
 """
 
 from lightning_sampling.datasets.class_names import MISSING
@@ -50,7 +50,8 @@ _NAMED_MONTHS = (
     "%B %Y",
 )
 _UNMISTAKABLE = (
-    rf"coalesce({_ISO}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') THEN {_dates('%Y %m %d', '%Y %m')} "
+    rf"coalesce({_ISO}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') "
+    rf"THEN {_dates('%Y %m %d', '%Y %m')} "
     rf"WHEN regexp_matches(v, '[a-z]{{3}}') THEN {_dates(*_NAMED_MONTHS)} END)"
 )
 
@@ -63,7 +64,8 @@ READINGS: dict[str, dict[str, str]] = {
     "date": {
         "dmy": f"coalesce({_UNMISTAKABLE}, {_dates('%d %m %Y')})",
         # No one writes the month first with dots.
-        "mdy": rf"coalesce({_UNMISTAKABLE}, CASE WHEN NOT regexp_matches(v, '^\d+\.') THEN {_dates('%m %d %Y')} END)",
+        "mdy": rf"coalesce({_UNMISTAKABLE}, CASE WHEN NOT regexp_matches(v, '^\d+\.') "
+        rf"THEN {_dates('%m %d %Y')} END)",
     },
 }
 """For each kind of column, its rival readings by the option value that selects them."""

@@ -65,7 +65,8 @@ class TableFile:
     def position(self, name: str) -> int:
         if name not in self:
             raise SamplingError(
-                f"{self.path} has no column {name!r}. Its columns are {listing(filter(None, self.names), 50)}."
+                f"{self.path} has no column {name!r}. "
+                f"Its columns are {listing(filter(None, self.names), 50)}."
             )
         return self._positions[fold(name)]
 
@@ -75,7 +76,9 @@ class TableFile:
         except self._error as error:
             cause = str(error).partition("\nPossible")[0].strip()[:400]
             if "unicode" in cause.lower() or "encod" in cause.lower():
-                cause = "It is not in the encoding given. Save it as UTF-8, or set encoding=latin-1 or utf-16."
+                cause = (
+                    "Its encoding is another: save it as UTF-8, or set encoding=latin-1 or utf-16."
+                )
             raise SamplingError(f"Cannot read {self.path}. {cause}") from error
 
     def column(self, sql: str, parameters: Any = None) -> Array:
@@ -99,7 +102,8 @@ class TableFile:
         """The sorted distinct values of a text expression, and each row's position among them."""
         self.query("DROP TYPE IF EXISTS distinct_values")
         self.query(
-            f"CREATE TYPE distinct_values AS ENUM (SELECT DISTINCT {expression} FROM data ORDER BY 1)"
+            f"CREATE TYPE distinct_values AS ENUM "
+            f"(SELECT DISTINCT {expression} FROM data ORDER BY 1)"
         )
         values = self.query("SELECT enum_range(NULL::distinct_values)").fetchone()[0]
         return values, self.column(f"SELECT enum_code(({expression})::distinct_values) FROM data")
@@ -136,13 +140,14 @@ class TableFile:
             tell(f"Skipped what stands above the header of {self.path.name}: {listing(title, 3)}.")
         cells = _aliases(top[header])
         self.query(
-            f"CREATE TABLE data AS SELECT {cells} FROM (SELECT *, rowid FROM lines) AS file({cells}, line) "
+            f"CREATE TABLE data AS SELECT {cells} "
+            f"FROM (SELECT *, rowid FROM lines) AS file({cells}, line) "
             f"WHERE line > {header} AND trim(concat({cells})) <> ''; DROP TABLE lines"
         )
         return [(name or "").strip() for name in top[header]]
 
     def _explain_uneven_rows(self, arguments: dict[str, str]) -> None:
-        """Uneven rows make DuckDB miss the delimiter or skip the header. Ask it which rows they are."""
+        """Uneven rows make DuckDB miss the delimiter or skip the header. Ask it which they are."""
         self.query(
             f"CREATE TABLE evened AS FROM {_READ_CSV.format(', store_rejects=true')}", arguments
         )
@@ -151,9 +156,9 @@ class TableFile:
         ).fetchall()
         if 0 < len(odd) < self.query("SELECT count(*) FROM evened").fetchone()[0]:
             raise SamplingError(
-                f"{len(odd):,} line(s) of {self.path} have another number of fields than the header; "
-                f"line {odd[0][0]} is {odd[0][1].strip()[:80]!r}. Remove or mend them, and put quotes "
-                "around values that contain the delimiter."
+                f"{len(odd):,} line(s) of {self.path} have another number of fields than the "
+                f"header; line {odd[0][0]} is {odd[0][1].strip()[:80]!r}. Remove or mend them, and "
+                "put quotes around values that contain the delimiter."
             )
 
 

@@ -20,7 +20,9 @@ class ConcatDataset(torch.utils.data.ConcatDataset[Any]):
     """Torch's `ConcatDataset`, which also takes a mapping and keeps its keys as `names`."""
 
     def __init__(self, datasets: Iterable[Any] | Mapping[str, Any]) -> None:
-        named = datasets if isinstance(datasets, Mapping) else dict(enumerate(datasets))
+        named: Mapping[Any, Any] = (
+            datasets if isinstance(datasets, Mapping) else dict(enumerate(datasets))
+        )
         if not named:
             raise SamplingError("There is nothing to concatenate: give at least one dataset.")
         super().__init__(named.values())

@@ -224,7 +224,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         return {"format": FORMAT, "fingerprint": self.fingerprint(), **position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Carry on from a saved position. Schedules keep the run length that they were saved with."""
+        """Carry on from a saved position. Schedules keep the run length that was saved."""
         check_state(state, self.fingerprint(), self.num_replicas)
         self.epochs, self.epoch, self.step = state["epochs"], state["epoch"], state["step"]
         # -1: the epoch is over, and the next pass moves on unless set_epoch names it again.

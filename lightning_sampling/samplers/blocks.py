@@ -1,4 +1,4 @@
-"""Global batches for shares that move: planned a block of steps at a time, and kept until scored."""
+"""Global batches for shares that move: planned a block at a time, and kept until scored."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Blocks(dict[int, Block]):
 
     def __init__(self, strata: Strata, batch: int, key: int) -> None:
         self._strata, self._batch, self._key = strata, batch, key
-        self._used = np.zeros(len(strata), np.int64)
+        self._used: Ints = np.zeros(len(strata), np.int64)
         self._keys = hashed(key, np.arange(len(strata)))
         self.start_epoch(0, again=False)
 
@@ -61,7 +61,7 @@ class Blocks(dict[int, Block]):
         """Systematic rounding: each count is its expectation, up or down, and right on average."""
         offset = (derive_key(self._key, self._epoch, self.next) + 0.5) / 2**32
         totals = probabilities.cumsum()
-        ends = (totals * (draws / totals[-1]) + offset).astype(np.int64)
+        ends: Ints = (totals * (draws / totals[-1]) + offset).astype(np.int64)
         ends[-1] = draws
         ends[1:] -= ends[:-1]
         return ends

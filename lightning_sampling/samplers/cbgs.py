@@ -51,10 +51,14 @@ class CBGSSampler(StratifiedSampler):
         return self.stratum_probabilities()
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        return (super() if self._grouped is None else self._grouped).draw(epoch, steps, slots)
+        if self._grouped is None:
+            return super().draw(epoch, steps, slots)
+        return self._grouped.draw(epoch, steps, slots)
 
     def sample_probabilities(self) -> Floats:
-        return (super() if self._grouped is None else self._grouped).sample_probabilities()
+        if self._grouped is None:
+            return super().sample_probabilities()
+        return self._grouped.sample_probabilities()
 
     def settings(self) -> dict[str, Any]:
         groups = None if self._grouped is None else self._grouped.settings()["groups"]

@@ -9,6 +9,7 @@ Each check takes `make`, which builds the sampler from the common keywords::
 
 import io
 import math
+import pickle
 import random
 import tracemalloc
 from collections.abc import Callable
@@ -106,7 +107,7 @@ def check_one_length(make: Make, global_batch_size: int) -> None:
 
 
 def check_exact_resume(make: Make, global_batch_size: int) -> None:
-    """6. A state saved after any step loads with `weights_only=True`, and the same batches follow."""
+    """6. A saved state loads with `weights_only=True`, and the same batches follow."""
     sampler = make(global_batch_size=global_batch_size)
     batches, states = [], []
     for _ in range(_EPOCHS):
@@ -127,7 +128,7 @@ def check_own_randomness(make: Make, global_batch_size: int) -> None:
     """8. No global generator is read or moved, and neighbouring seeds share no epochs."""
 
     def global_states() -> list[object]:
-        numpy_state = repr(np.random.get_bit_generator().state)
+        numpy_state = pickle.dumps(np.random.get_state())  # noqa: NPY002
         return [random.getstate(), numpy_state, torch.get_rng_state().tolist()]
 
     def epochs(seed: int) -> list[list[list[int]]]:

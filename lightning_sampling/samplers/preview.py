@@ -56,9 +56,17 @@ class Preview:
         if getattr(sampler, "replacement", False):
             notes.append("Draws are independent, so seeing every sample takes longer than shown.")
         return cls(
-            type(sampler).__name__, sampler.epoch, len(sampler), sampler.global_batch_size,
-            breakdown.kind, labels.class_names, labels.counts, breakdown.totals(each), epochs, notes,
-        )  # fmt: skip
+            type(sampler).__name__,
+            sampler.epoch,
+            len(sampler),
+            sampler.global_batch_size,
+            breakdown.kind,
+            labels.class_names,
+            labels.counts,
+            breakdown.totals(each),
+            epochs,
+            notes,
+        )
 
     @property
     def repeats(self) -> Floats:
@@ -72,9 +80,9 @@ class Preview:
             worst = self.repeats.argmax()
             others = f" ({many - 1:,} more pass {_MANY_REPEATS})" if many > 1 else ""
             found.append(
-                f"Each sample of {self.kind} {self.names[worst]!r} repeats {self.repeats[worst]:,.0f} "
-                f"times an epoch{others}. The model may memorise them: use a milder ratio or power, "
-                "fewer epochs, or augmentation."
+                f"Each sample of {self.kind} {self.names[worst]!r} repeats "
+                f"{self.repeats[worst]:,.0f} times an epoch{others}. The model may memorise them: "
+                "use a milder ratio or power, fewer epochs, or augmentation."
             )
         if (never := np.flatnonzero(self.shares == 0)).size:
             others = f", nor are {len(never) - 1:,} more" if len(never) > 1 else ""
@@ -97,7 +105,8 @@ class Preview:
         ]
         header = [self.kind, "count", "share", "repeats an epoch", "epochs to see all"]
         lines = [
-            f"{self.sampler}, epoch {self.epoch}: {self.steps:,} steps of {self.global_batch_size:,} samples",
+            f"{self.sampler}, epoch {self.epoch}: "
+            f"{self.steps:,} steps of {self.global_batch_size:,} samples",
             format_table(header, rows, total=len(self.names)),
         ]
         return "\n".join([*lines, *self.notes, *(f"Warning: {text}" for text in self.warnings)])

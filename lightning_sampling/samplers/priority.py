@@ -159,11 +159,12 @@ class ClassPrioritySampler(ClassBalancedSampler):
     # Drawing
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        number, first = divmod(int(steps[0, 0]), self.update_every)
+        number = int(steps[0, 0]) // self.update_every
         self._apply_losses(min(self._reported, (number - 1) * self.update_every))
         self._plan_through(number)
-        batches = self._blocks[number].batches
-        return batches.take(slots + (steps - steps[0, 0] + first) * self.global_batch_size)
+        rows = steps - number * self.update_every
+        indices: Ints = self._blocks[number].batches.take(slots + rows * self.global_batch_size)
+        return indices
 
     def prepare(self, epochs: int | None, prefetch: int) -> None:
         super().prepare(epochs, prefetch)

@@ -78,8 +78,8 @@ class RatioSampler(ClassSampler):
         slack = max(0, math.ceil(math.log2(np.count_nonzero(fraction) or 1)) - 1)
         margin, sizes = slack * (fraction[drawn] > 0), self.strata.sizes[drawn]
         if one_of("steps_per_epoch", rule, ("shortest", "longest")) == "shortest":
-            return math.floor(((sizes - margin) / each_step).min() + 1e-9)
-        return math.ceil(((sizes + margin) / each_step).max() - 1e-9)
+            return math.floor(float(np.min((sizes - margin) / each_step)) + 1e-9)
+        return math.ceil(float(np.max((sizes + margin) / each_step)) - 1e-9)
 
 
 def _negative_class(labels: Labels) -> int:
@@ -98,6 +98,6 @@ def _negative_class(labels: Labels) -> int:
         return int(labels.counts.argmax())
     example = ", ".join(f"{label!r}: 1" for label in (labels.names or labels.classes)[:20])
     raise SamplingError(
-        f"A number as the ratio needs a label 0 or two classes, but there are {len(names)} classes. "
+        f"A number as the ratio needs a label 0 or two classes, but there are {len(names)}. "
         f"Give each a share: ratio={{{example}}}."
     )

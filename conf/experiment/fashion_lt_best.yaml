@@ -1,0 +1,7 @@
+# @package _global_
+# Near-natural sampling with feedback, a logit-adjusted loss, and noise against memorising.
+defaults:
+  - fashion_lt
+  - override /sampler: priority
+sampler: {mix: 0, prior_weight: 1}
+model: {loss: logit_adjusted, tau: 1.2, input_noise: 0.2}
