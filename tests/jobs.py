@@ -139,6 +139,7 @@ class TensorParallel(Recorder):
 
 
 def two_ranks(folder):
+    too_early = ls.SamplingLoader(numbered(), batch_size=6)
     for name in SAMPLERS:
         record(name, data_module(name, global_batch_size=12))
     record("undistributed", data_module(global_batch_size=12), use_distributed_sampler=False)
@@ -173,6 +174,7 @@ def two_ranks(folder):
         error_of(lambda: record("", data_module(labels=np.roll(LABELS, rank)))),
         error_of(lambda: record("", data_module(seed=rank))),
         error_of(lambda: record("", data_module(global_batch_size=7))),
+        error_of(lambda: record("", too_early)),
     ])  # fmt: skip
 
     sampler, batches = SAMPLERS["priority"](LABELS, global_batch_size=12), []

@@ -110,6 +110,7 @@ def test_bad_input_fails_on_all_ranks_alike(seen):
     assert "The ranks disagree: labels is" in first[0]
     assert "seed is 0 on rank 0 but 1 on rank 1" in first[1]
     assert "global_batch_size=7 cannot be split over 2" in first[2]
+    assert "built before the processes started" in first[3]
 
 
 def test_own_loops_under_torchrun_and_fabric(seen):

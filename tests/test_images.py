@@ -62,8 +62,10 @@ def test_split_folders(tmp_path):
         (write_images(tmp_path / "made" / split) / "images").rename(tmp_path / "made" / f"_{split}")
         (tmp_path / "data").mkdir(exist_ok=True)
         (tmp_path / "made" / f"_{split}").rename(tmp_path / "data" / split)
+    (tmp_path / "data" / "annotations").mkdir()
     data = ls.ImageDataModule(str(tmp_path / "data"))
-    assert data.class_names == ["cat", "dog"]
+    with pytest.warns(DataWarning, match="not 'annotations'"):
+        assert data.class_names == ["cat", "dog"]
     assert [len(data.dataset(split)) for split in ("train", "val", "test")] == [18, 3, 21]
 
 
@@ -110,7 +112,7 @@ def test_a_damaged_or_huge_image_is_named(tmp_path, monkeypatch):
     [
         ("list.txt", "a.png cat\nb.png dog", "2 listed image(s) are not in"),
         ("list.txt", "images/cat/cat 01.png", "1 line(s) of"),
-        ("list.txt", "images/cat/cat 01.png dog", "listed twice"),
+        ("list.txt", "./images/cat/cat 01.png dog", "listed twice"),
         ("table.csv", "ghost;cat;1", "'ghost'"),
         ("table.csv", "cat 01;;1", "1 row(s) have no label"),
         ("images/loose.png", "", "in no class folder"),

@@ -267,3 +267,13 @@ def test_a_second_fit_carries_on_and_a_new_trainer_starts_over():
     trainer.fit_loop.epoch_loop.max_steps = -1
     trainer.fit(model, data)
     assert model.batches == fit(data_module("validated"), max_epochs=3) == fit(data, max_epochs=3)
+
+
+def test_another_split_of_sorted_labels_is_refused(tmp_path):
+    def data(split_seed):
+        return ls.SplitDataModule(numbered(np.sort(LABELS)), split_seed=split_seed, batch_size=6)
+
+    saver = SaveEverywhere(tmp_path, ["batch_end"])
+    fit(data(0), callbacks=[saver])
+    with pytest.raises(ls.SamplingError, match="the training split is"):
+        fit(data(1), None, saver.saved[0][0])

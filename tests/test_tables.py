@@ -10,6 +10,7 @@ import lightning_sampling as ls
 from lightning_sampling.core.errors import DataWarning
 from lightning_sampling.core.labels import encode
 from lightning_sampling.datasets.splits import Splitter
+from tests.helpers import Recorder, make_trainer
 
 
 def claims(rows=60):
@@ -247,3 +248,53 @@ def test_an_identifier_with_too_many_values_is_refused(tmp_path):
     ).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(ls.SamplingError, match="past the limit of 100,000"):
         module(tmp_path / "t.parquet", id=None).setup("fit")
+
+
+def test_brackets_in_a_path_are_not_a_pattern(tmp_path):
+    saved(tmp_path, claims(30).to_csv(index=False), "d1.csv")
+    assert len(module(saved(tmp_path, CLEAN, "d[1].csv")).dataset("train").dataset) == 60
+
+
+def test_a_test_file_follows_the_training_files_spelling(tmp_path):
+    train = saved(tmp_path, "claim;x;kind;outcome\n" + "a;1.200;1;p\nb;1.500,5;2;q\n" * 9)
+    test = saved(tmp_path, "claim;x;kind;outcome\na;1.200;1.0;p\n", "test.csv")
+    data = module(train, test_path=str(test), categorical="kind")
+    assert torch.equal(data.dataset("test")[0][0], data.dataset("train").dataset[0][0])
+
+
+def test_a_leading_short_year_is_not_taken_for_a_day(tmp_path):
+    path = saved(tmp_path, claims().to_csv(index=False, date_format="%y/%m/%d"), "short.csv")
+    with pytest.raises(ls.SamplingError, match="date_order='ymd'"):
+        contents(module(path))
+    assert contents(module(path, date_order="ymd")) == contents(module(saved(tmp_path, CLEAN)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [(['"big', "x", 'pipe 5"'], "stray quote"), (["<5", "<10", "9+"], "read as categories")],
+)
+def test_doubtful_readings_are_announced(tmp_path, cells, note):
+    text = (
+        "claim,size,outcome\n" + "".join(f"a,{cell},p\n" for cell in cells) + "b,<5,q\nb,<5,p\n" * 9
+    )
+    with pytest.warns(DataWarning, match=note):
+        contents(module(saved(tmp_path, text)))
+
+
+def test_a_subclass_finds_the_saved_preprocessing(tmp_path):
+    class Mine(ls.TableDataModule):
+        pass
+
+    class Passing(Recorder):
+        def training_step(self, batch):
+            return self.weight**2
+
+        def predict_step(self, batch):
+            return batch[0]
+
+    path, trainer = saved(tmp_path, CLEAN), make_trainer(limit_val_batches=0)
+    trainer.fit(Passing(), data := module(path))
+    trainer.save_checkpoint(tmp_path / "a.ckpt")
+    later = Mine(predict_path=str(path), batch_size=99)
+    [features] = make_trainer().predict(Passing(), later, ckpt_path=tmp_path / "a.ckpt")
+    assert features.tolist() == contents(data)[0][0]

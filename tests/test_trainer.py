@@ -316,3 +316,30 @@ def test_the_monitor_counts_exactly_across_a_resume_and_reaches_loggers(tmp_path
         logged = list(csv.DictReader(file))[-1]
     assert float(logged["sampler/drawn_share/2"]) == pytest.approx((LABELS[rows[1]] == 2).mean())
     assert "sampler/difficulty/2" in EventAccumulator(loggers[1].log_dir).Reload().Tags()["scalars"]
+
+
+@pytest.mark.parametrize("sampler", ["weighted", "group", "concat"])
+def test_given_labels_are_not_taken_for_weights_groups_or_sources(sampler):
+    assert fit(data_module(sampler, labels=LABELS[::-1])) == fit(data_module(sampler))
+
+
+def test_a_plain_dataloader_follows_the_trainers_epochs():
+    model, loader = (
+        Recorder(),
+        DataLoader(numbered(), batch_sampler=ls.ShuffleSampler(LABELS, batch_size=6)),
+    )
+    make_trainer(limit_train_batches=2).fit(model, loader)
+    assert model.batches == fit(data_module("shuffle"), limit_train_batches=2)
+
+
+def test_sets_that_number_their_classes_differently_are_refused():
+    train, val = (ls.ArrayDataset(list(labels)) for labels in ("aabbcc", "ac"))
+    with pytest.raises(
+        ls.SamplingError, match="Label 1 is 'c' in the val set but 'b' in the train"
+    ):
+        ls.SamplingDataModule(train, val, batch_size=2).setup("fit")
+
+
+def test_copies_cannot_straddle_a_split():
+    with pytest.raises(ls.SamplingError, match="repeats samples"):
+        ls.SplitDataModule(ls.RepeatDataset(numbered(), 2), batch_size=2).setup("fit")

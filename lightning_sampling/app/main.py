@@ -48,7 +48,7 @@ def predict_main() -> None:
     parser.add_argument("--encoding", help="of a table: utf-8, utf-16 or latin-1")
     parser.add_argument("--decimal", choices=(".", ","), help="of a table, if it is ambiguous")
     parser.add_argument(
-        "--date-order", choices=("dmy", "mdy"), help="of a table, if it is ambiguous"
+        "--date-order", choices=("dmy", "mdy", "ymd"), help="of a table, if it is ambiguous"
     )
     options = {
         name: value for name, value in vars(parser.parse_args()).items() if value is not None

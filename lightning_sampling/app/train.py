@@ -104,14 +104,11 @@ def _describe(data: Any) -> dict[str, Any]:
     """What the reference classifier needs to know about the data."""
     train = data.dataset("train")
     labels = find_labels(train)
-    if not all(isinstance(label, int) and label >= 0 for label in labels.classes):
+    if not labels.index_logits:
         raise SamplingError(
             f"The classifier needs labels from 0 up, not {listing(labels.classes, 5)}."
         )
-    known = dict(zip(labels.classes, labels.class_names, strict=True))
-    names = getattr(data, "class_names", None) or [
-        known.get(at, str(at)) for at in range(max(known) + 1)
-    ]
+    names = getattr(data, "class_names", None) or labels.output_names()
     if len(names) < 2:
         raise SamplingError(f"Every label is {names[0]!r}: a classifier needs two classes.")
     counts = np.bincount(labels.classes, labels.counts, len(names)).astype(int)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
+from torch.utils.data import DataLoader
 
 from lightning_sampling.callbacks import lightning_private as private
 from lightning_sampling.callbacks.ranks import data_parallel_group, gather_objects
@@ -27,6 +28,11 @@ def training_sampler(trainer: Trainer) -> GlobalBatchSampler | None:
         raise SamplingError(
             f"train_dataloader returns {len(loaders)} loaders, whose position cannot be resumed. "
             "Return one, over a ConcatDataset, and mix its parts with ConcatSampler."
+        )
+    if ours and isinstance(loaders[0], DataLoader) and loaders[0].num_workers:
+        raise SamplingError(
+            "A DataLoader's workers start before a resumed Trainer sets the epoch. "
+            "Use SamplingLoader or SamplingDataModule, which take num_workers too."
         )
     return ours[0] if ours else None
 
@@ -68,10 +74,15 @@ class SamplingCallback(Callback):
     ) -> None:
         if trainer.state.fn == TrainerFn.FITTING:
             self._saved = checkpoint.get(CHECKPOINT_KEY)
+        data = _datamodule(trainer)
+        if (key := getattr(data, "checkpoint_key", None)) in checkpoint:
+            data.load_state_dict(checkpoint[key])
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        if key := getattr(_datamodule(trainer), "checkpoint_key", None):
+            checkpoint[key] = _datamodule(trainer).state_dict()
         if self._saved is not None:  # Loaded, but training has not started.
             checkpoint[CHECKPOINT_KEY] = self._saved
         elif self.sampler is not None:
@@ -182,7 +193,7 @@ class SamplingCallback(Callback):
         """The sampler, if it feeds on validation. The sanity check only tests what is reported."""
         if trainer.state.fn != TrainerFn.FITTING:
             return None
-        early = getattr(trainer.datamodule, "sampler", None)  # type: ignore[attr-defined]
+        early = getattr(_datamodule(trainer), "sampler", None)
         return _fed_by(early if trainer.sanity_checking else self.sampler, "validation")
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -208,6 +219,10 @@ def run_length(trainer: Trainer | None, steps_per_epoch: int) -> int | None:
         min(limit, steps_per_epoch) if isinstance(limit, int) else int(limit * steps_per_epoch)
     )
     return -(-trainer.max_steps // max(1, -(-batches // trainer.accumulate_grad_batches)))
+
+
+def _datamodule(trainer: Trainer) -> Any:
+    return trainer.datamodule  # type: ignore[attr-defined]
 
 
 def _fed_by(sampler: object, source: str) -> ClassPrioritySampler | None:

@@ -37,6 +37,17 @@ class Labels:
     def class_names(self) -> list[str]:
         return self.names or [str(label) for label in self.classes]
 
+    @property
+    def index_logits(self) -> bool:
+        return all(isinstance(label, int) and label >= 0 for label in self.classes)
+
+    def output_names(self) -> list[str]:
+        """A name for each output of a model, those of absent labels included."""
+        if not self.index_logits:
+            return self.class_names
+        names = dict(zip(self.classes, self.class_names, strict=True))
+        return [names.get(label, str(label)) for label in range(self.classes[-1] + 1)]
+
     @cached_property
     def fingerprint(self) -> str:
         classes = zlib.crc32(repr(self.classes).encode())

@@ -78,7 +78,8 @@ class ImageDataModule(SplitDataModule):
         files, labels, rows = (
             self._read_listed() if self.label is None else self._read_tables(self.label)
         )
-        _refuse_repeats(files)
+        if len(self.paths) > 1 or not os.path.isdir(self.paths["train"]):
+            _refuse_repeats(list(map(os.path.abspath, files)))
         return PackedStrings(files), labels, rows
 
     def build_dataset(self, split: str) -> Any:

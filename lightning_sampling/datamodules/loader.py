@@ -14,14 +14,17 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.trainer.states import TrainerFn
+from torch.utils.data import Subset
 
 from lightning_sampling.callbacks import lightning_private as private
 from lightning_sampling.callbacks.ranks import check_ranks_agree, rank_options
 from lightning_sampling.callbacks.sampling import SamplingCallback, run_length
+from lightning_sampling.core.arrays import checksum
 from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.core.labels import Labels
 from lightning_sampling.datamodules.reading import Reader, check_dataset, check_options, prefetch_of
-from lightning_sampling.datasets.metadata import MissingColumnError, find_labels
+from lightning_sampling.datasets.metadata import find_labels, size_of
+from lightning_sampling.datasets.views import LabelledDataset, unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.breakdown import Breakdown
 from lightning_sampling.samplers.evaluation import EvaluationSampler
@@ -74,8 +77,7 @@ class SamplingLoader(_Loader):
     ) -> None:
         super().__init__(dataset, trainer, options)
         _check_trainer(trainer)
-        self.data = dataset if labels is None else labels_for(dataset, labels)
-        """What the sampler is built from: the dataset, or the labels given for it."""
+        self.data = with_labels(dataset, labels)
         if not isinstance(sampler, GlobalBatchSampler):
             common = {
                 "batch_size": batch_size,
@@ -83,8 +85,12 @@ class SamplingLoader(_Loader):
                 "seed": seed,
             }
             sampler = build_sampler(sampler, self.data, common | rank_options(trainer))
+            if isinstance(rows := unwrapped(dataset), Subset):  # Labels can miss another split.
+                indices = np.asarray(rows.indices, np.int64)
+                sampler.data_settings = {"the training split": f"checksum {checksum(indices)}"}
             check_ranks_agree(trainer, sampler.fingerprint())
-        _check_fit(sampler, dataset, trainer)
+        _check_size(sampler, dataset)
+        _check_rank(sampler, trainer)
         sampler.prepare(run_length(trainer, len(sampler)), prefetch_of(options))
         self.sampler = self.batch_sampler = sampler
 
@@ -95,16 +101,15 @@ class SamplingLoader(_Loader):
     @cached_property
     def class_breakdown(self) -> Breakdown:
         """By the model's classes, which crossed labels or sources are not."""
-        try:
-            return Breakdown("class", find_labels(self.dataset))
-        except MissingColumnError:
-            return Breakdown("class", find_labels(self.data))
+        labels = find_labels(self.data)
+        return Breakdown("class", labels if labels.index_logits else find_labels(self.dataset))
 
     def __len__(self) -> int:
         return len(self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because after a resume Lightning calls iter() before it sets the epoch.
+        _check_rank(self.sampler, self.trainer)
         sampler, stop = self._positioned()
         start = sampler.start_pass()
         self._limit_prefetch(sampler.max_prefetch)
@@ -179,13 +184,13 @@ class EvaluationLoader(_Loader):
 
     @cached_property
     def labels(self) -> Labels:
-        given = self._labels
-        return find_labels(self.dataset if given is None else labels_for(self.dataset, given))
+        return find_labels(with_labels(self.dataset, self._labels))
 
     def __len__(self) -> int:
         return len(self.sampler) if self.trainer is None else self.sampler.most_steps
 
     def __iter__(self) -> Iterator[Any]:
+        _check_rank(self.sampler, self.trainer)
         blocks = map(self.sampler.rows, range(len(self.sampler)))
         yield from self._reader(
             (np.arange(rows.start, rows.stop), (self._seed, "evaluation", rows.start))
@@ -195,15 +200,17 @@ class EvaluationLoader(_Loader):
             yield from [private.Idle()] * (len(self) - len(self.sampler))
 
 
-def labels_for(dataset: Any, labels: Any) -> Any:
-    """Read a `labels=` option: a column's name, or the labels themselves."""
+def with_labels(dataset: Any, labels: Any) -> Any:
+    """Apply a `labels=` option: None, a column's name, or the labels themselves."""
+    if labels is None:
+        return dataset
     if isinstance(labels, str):
-        return find_labels(dataset, labels)
-    if (size := labels.shape[0] if hasattr(labels, "shape") else len(labels)) != len(dataset):
+        labels = find_labels(dataset, labels)
+    if (size := size_of(labels)) != len(dataset):
         raise SamplingError(
             f"There are {size:,} labels for {len(dataset):,} samples: give one each."
         )
-    return labels
+    return LabelledDataset(dataset, labels)
 
 
 def build_sampler(
@@ -226,7 +233,10 @@ def build_sampler(
         )
     has_data = getattr(factory, "args", ()) or (names and names[0] in bound)
     keywords = {name: value for name, value in common.items() if name not in bound}
-    return factory(**keywords) if has_data else factory(data, **keywords)
+    sampler = factory(**keywords) if has_data else factory(data, **keywords)
+    if not isinstance(sampler, GlobalBatchSampler):
+        raise SamplingError(f"{type(sampler).__name__} must be a subclass of GlobalBatchSampler.")
+    return sampler
 
 
 def _parameter_names(factory: Any) -> list[str]:
@@ -245,17 +255,18 @@ def _check_trainer(trainer: Trainer | None) -> None:
         )
 
 
-def _check_fit(sampler: GlobalBatchSampler, dataset: Any, trainer: Trainer | None) -> None:
-    if not isinstance(sampler, GlobalBatchSampler):
-        raise SamplingError(f"{type(sampler).__name__} must be a subclass of GlobalBatchSampler.")
+def _check_size(sampler: GlobalBatchSampler, dataset: Any) -> None:
     if sampler.size != len(dataset):
         raise SamplingError(
             f"The sampler covers {sampler.size:,} samples, but the dataset has {len(dataset):,}. "
             "Build both from the same data."
         )
+
+
+def _check_rank(sampler: GlobalBatchSampler | EvaluationSampler, trainer: Trainer | None) -> None:
     ranks = {"num_replicas": sampler.num_replicas, "rank": sampler.rank}
     if trainer is not None and ranks != rank_options(trainer):
         raise SamplingError(
             f"The sampler was built for {ranks}, but the Trainer runs {rank_options(trainer)}. "
-            f"Pass sampler=partial({type(sampler).__name__}, ...), and let the loader build it."
+            "Build the loader in a dataloader hook, and give it the sampler's class or a partial."
         )

@@ -14,9 +14,10 @@ from lightning_sampling.datamodules.loader import (
     SamplerFactory,
     SamplingLoader,
     build_sampler,
-    labels_for,
+    with_labels,
 )
 from lightning_sampling.datamodules.reading import check_dataset, check_options
+from lightning_sampling.datasets.metadata import check_classes_agree
 from lightning_sampling.datasets.wrappers import ConcatDataset
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.preview import Preview
@@ -107,6 +108,12 @@ class SamplingDataModule(LightningDataModule):
         check_ranks_agree(self.trainer, sizes)
         if stage == "fit":
             self.train_dataloader()  # Builds the sampler, so that bad input fails here.
+        sets = {
+            f"{split} {name}".strip(): dataset
+            for split in self._datasets
+            for name, dataset in self._evaluation_sets(split).items()
+        }
+        check_classes_agree(sets)
 
     def teardown(self, stage: str | None = None) -> None:
         while self._loaders:
@@ -151,8 +158,7 @@ class SamplingDataModule(LightningDataModule):
 
     def preview(self, epoch: int = 0, epochs: int | None = None, devices: int = 1) -> Preview:
         """What the sampler will do in an epoch of a run of `epochs`. No sample is loaded."""
-        dataset = self._training_set()
-        data = dataset if self.labels is None else labels_for(dataset, self.labels)
+        data = with_labels(self._training_set(), self.labels)
         common = {**self._batch(), "seed": self.seed, "num_replicas": devices, "rank": 0}
         sampler = build_sampler(self.sampler_factory, data, common)
         sampler.prepare(epochs, prefetch=0)

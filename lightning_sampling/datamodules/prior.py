@@ -84,7 +84,7 @@ class ClassPrior:
 def _shares_by_label(loader: SamplingLoader, num_classes: int | None) -> Any:
     breakdown: Breakdown = loader.class_breakdown
     labels = breakdown.labels
-    if not all(isinstance(label, int) and label >= 0 for label in labels.classes):
+    if not labels.index_logits:
         raise SamplingError(
             f"ClassPrior needs labels that index the logits, not {listing(labels.classes, 3)}. "
             "Give the dataset integer `targets`."

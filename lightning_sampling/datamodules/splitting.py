@@ -9,12 +9,12 @@ from torch.utils.data import Subset
 
 from lightning_sampling.core.errors import SamplingError
 from lightning_sampling.core.labels import Labels
-from lightning_sampling.datamodules.loader import labels_for
+from lightning_sampling.datamodules.loader import with_labels
 from lightning_sampling.datamodules.module import SamplingDataModule, opened
 from lightning_sampling.datasets.arrays import ArrayDataset
 from lightning_sampling.datasets.metadata import find_labels
 from lightning_sampling.datasets.splits import Splitter, split_numbers
-from lightning_sampling.datasets.views import TransformedDataset
+from lightning_sampling.datasets.views import TransformedDataset, unwrapped
 
 
 class SplitDataModule(SamplingDataModule):
@@ -54,7 +54,13 @@ class SplitDataModule(SamplingDataModule):
     def load(self) -> tuple[Any, Labels, dict[str, Any]]:
         """The whole dataset, its labels, and each split's rows. Subclasses override this."""
         dataset, given = opened(self._whole), self._whole_labels
-        labels = find_labels(dataset if given is None else labels_for(dataset, given))
+        inner = unwrapped(dataset)
+        if isinstance(inner, Subset) and len(np.unique(inner.indices)) < len(inner):
+            raise SamplingError(
+                "This dataset repeats samples, whose copies would land on both sides of a split. "
+                "Split the original, and repeat with a sampler."
+            )
+        labels = find_labels(with_labels(dataset, given))
         rows = self.splitter(
             labels,
             groups=None if self._groups is None else find_labels(self._groups),
@@ -62,8 +68,12 @@ class SplitDataModule(SamplingDataModule):
             given=None if self._splits is None else split_numbers(find_labels(self._splits)),
         )
         if given is not None:
-            self.labels, self.val_labels = labels.take(rows["train"]), labels.take(rows["val"])
+            self.sample_by(labels, rows)
         return dataset, labels, rows
+
+    def sample_by(self, labels: Labels, rows: dict[str, Any]) -> None:
+        """Have the sampler see these labels of the whole dataset in place of its own."""
+        self.labels, self.val_labels = labels.take(rows["train"]), labels.take(rows["val"])
 
     @cached_property
     def _loaded(self) -> tuple[Any, Labels, dict[str, Any]]:
@@ -72,11 +82,7 @@ class SplitDataModule(SamplingDataModule):
     @property
     def class_names(self) -> list[str]:
         """A name for each output of a model, whose position is the label."""
-        labels = self._loaded[1]
-        if not all(isinstance(label, int) and label >= 0 for label in labels.classes):
-            return labels.class_names
-        names = dict(zip(labels.classes, labels.class_names, strict=True))
-        return [names.get(label, str(label)) for label in range(labels.classes[-1] + 1)]
+        return self._loaded[1].output_names()
 
     def rows(self, split: str) -> Any:
         """The positions of a split's samples in the whole dataset."""

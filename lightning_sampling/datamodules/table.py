@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_sampling.callbacks.sampling import SamplingCallback
 from lightning_sampling.core.errors import SamplingError, tell, whole_number
 from lightning_sampling.core.labels import Labels, cross
 from lightning_sampling.datamodules.splitting import SplitDataModule
@@ -36,6 +37,9 @@ class TableDataModule(SplitDataModule):
         encoding, decimal, date_order, missing: see the manual's page on data.
         options: as in `SplitDataModule`.
     """
+
+    checkpoint_key = "TableDataModule"
+    """Lightning files state under the class's name. With this, a subclass finds it too."""
 
     def __init__(
         self,
@@ -99,12 +103,14 @@ class TableDataModule(SplitDataModule):
         )
         labels = tables.labels(label, self.exact_labels)
         kinds = {} if self._fitted else self._feature_kinds(tables.files[0], label)
+        for other in tables.files[1:]:
+            other.habits = other.habits or tables.files[0].proven_readings()
         rows = tables.split(self.splitter, labels, self.group, self.time, self.split)
         self._fitted = self._fitted or self._fit(tables.files[0], kinds, rows["train"], labels)
         if [*map(fold, labels.class_names)] != [*map(fold, self._fitted["classes"])]:
             raise SamplingError(f"The checkpoint's classes are not those of {self.paths['train']}.")
         if self.strata:
-            self.labels = cross([labels, *map(tables.categories, self.strata)]).take(rows["train"])
+            self.sample_by(cross([labels, *map(tables.categories, self.strata)]), rows)
         self._identifiers["test"] = {name: tables.texts(name)[rows["test"]] for name in self.id}
         dataset = ArrayDataset(
             encode_features(self._fitted["features"], tables.files),
@@ -129,6 +135,8 @@ class TableDataModule(SplitDataModule):
         # A checkpoint is loaded after setup, and its preprocessing decides how new rows are read.
         if stage != "predict":
             super().setup(stage)
+        elif self.trainer is not None:
+            SamplingCallback.attach(self.trainer)
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
         self.dataset(split)
@@ -162,9 +170,7 @@ class TableDataModule(SplitDataModule):
             "classes": labels.class_names,
             "id": self.id,
             "missing": list(self.format.missing),
-            "habits": {
-                kind: proven for kind in set(kinds.values()) if (proven := columns.proven(kind))
-            },
+            "habits": columns.proven_readings(),
         }
 
 

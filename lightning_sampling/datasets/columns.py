@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_sampling.core.arrays import Floats, Ints
-from lightning_sampling.core.errors import SamplingError, within_limit
+from lightning_sampling.core.errors import SamplingError, tell, within_limit
 from lightning_sampling.datasets.readings import NO_VALUE, OPTION_OF_KIND, READINGS
 from lightning_sampling.datasets.table_file import TableFile
 
@@ -52,6 +52,9 @@ class Columns:
         sole = {fits[0] for (_, of), fits in self._fitting.items() if of == kind and len(fits) == 1}
         return sole.pop() if len(sole) == 1 else None
 
+    def proven_readings(self) -> dict[str, str]:
+        return {kind: reading for kind in OPTION_OF_KIND if (reading := self.proven(kind))}
+
     def survey(self, kinds: Mapping[str, str]) -> None:
         """Look at these columns first, so that one's spelling can settle another's."""
         for name, kind in kinds.items():
@@ -82,9 +85,8 @@ class Columns:
         return values
 
     def categories(self, name: str) -> tuple[list[str], Ints]:
-        text = self._plain(name)
-        if self._stored_kind(name) == "number":
-            text = rf"regexp_replace({text}, '\.0+$', '')"
+        self._stored_kind(name)  # Refuses lists and other nested types.
+        text = self._token(name)
         fix = "If it is an identifier or free text, name it in id or ignore."
         within_limit(
             f"distinct values in {name!r}", self.file.count_distinct(text), fix, MAX_CATEGORIES
@@ -93,7 +95,7 @@ class Columns:
 
     def identities(self, name: str) -> Ints:
         """A number for each row that is equal where the column is. Every row needs a value."""
-        text = self._plain(name)
+        text = self._token(name)
         if blank := self.file.query(f"SELECT count(*) FROM data WHERE {text} = ''").fetchone()[0]:
             raise SamplingError(
                 f"{blank:,} row(s) of {self.file.path} have no {name!r}: fill them in."
@@ -137,10 +139,26 @@ class Columns:
                 r"contains(c, '.') AND NOT regexp_matches(c, '^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$')"
             )
             return reading == "." or not self._any(name, decimal_dot)
+        if reading == "ymd" and not self.choices.get(kind) and not self._year_may_lead(name):
+            return False
         return self._first(name, f"({READINGS[kind][reading]}) IS NULL") is None
+
+    def _year_may_lead(self, name: str) -> bool:
+        """Nearly every 31/01/24 is also a valid yy/mm/dd. But years vary less than days do."""
+        first, last = (
+            f"regexp_extract(v, '^(\\d\\d)\\W\\d\\d?\\W(\\d\\d?)\\b', {at})" for at in (1, 2)
+        )
+        sql = f"SELECT count(DISTINCT {first}) < count(DISTINCT {last}) FROM {self._examples(name)}"
+        return self.habits.get("date") == "ymd" or bool(
+            self.file.query(sql, [self._no_value]).fetchone()[0]
+        )
 
     def _plain(self, name: str) -> str:
         return f"lower(trim({self.file.text_of(name)}))"
+
+    def _token(self, name: str) -> str:
+        """pandas writes 1 as 1.0 once its column has a gap."""
+        return rf"regexp_replace({self._plain(name)}, '^(-?\d+)[.,]0$', '\1')"
 
     def _cleaned(self, name: str) -> str:
         """A relation with the one column `v`, which is NULL where there is no value."""
@@ -167,17 +185,18 @@ class Columns:
             raise self._misfit(name, kind)
         if len(fits) == 1 or not self._any(name, r"regexp_matches(c, '[^\d\s]')"):
             return fits[0]
-        one, other = READINGS[kind].values()
-        if (doubtful := self._first(name, f"({one}) <> ({other})")) is None:
+        one, *others = (READINGS[kind][reading] for reading in fits)
+        differs = " OR ".join(f"({one}) <> ({other})" for other in others)
+        if (doubtful := self._first(name, differs)) is None:
             return fits[0]
-        if settled := self.proven(kind) or self.habits.get(kind):
-            return settled
+        if (settled := self.proven(kind) or self.habits.get(kind)) in fits:
+            return str(settled)
         if kind == "number" and self._first(name, "NOT contains(v, '.')") is None:
             return "."  # Three decimals throughout. The other reading would only change the unit.
-        option = OPTION_OF_KIND[kind]
+        options = " or ".join(f"{OPTION_OF_KIND[kind]}='{reading}'" for reading in fits)
         raise SamplingError(
             f"{doubtful!r} in the column {name!r} of {self.file.path} can be read in two ways, "
-            f"and no other value settles it. Set {option}='{fits[0]}' or {option}='{fits[1]}'."
+            f"and no other value settles it. Set {options}."
         )
 
     def _examples(self, name: str) -> str:
@@ -196,9 +215,11 @@ class Columns:
             if self._share(name, fits_any)[0] > 0.5:
                 raise self._misfit(name, kind)
         share, count = self._share(name, r"regexp_matches(v, '^[^\pL\d]{0,3}\d|^\pL{3}\.? \d')")
-        if share > 0.9 and count > 50:
+        if share > 0.9:
             example = self._first(name, r"regexp_matches(v, '\d')")
-            raise self._not_a("number", name, f"holds values such as {example!r}")
+            if count > 50:
+                raise self._not_a("number", name, f"holds values such as {example!r}")
+            tell(f"The column {name!r} is read as categories, with values such as {example!r}.")
 
     def _misfit(self, name: str, kind: str) -> SamplingError:
         values = READINGS[kind]

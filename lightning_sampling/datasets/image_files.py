@@ -49,13 +49,17 @@ def list_images(root: str) -> list[str]:
 
 
 def split_folders(root: str) -> dict[str, str]:
-    """`root` as the training folder, unless it holds just train, val and test folders."""
+    """`root` as the training folder, unless it has a train folder with classes of its own."""
     names = [
         entry.name for entry in os.scandir(root) if entry.is_dir() and entry.name[0] not in "._"
     ]
     numbers = {split_number(name): name for name in names}
-    if 0 not in numbers or None in numbers or len(numbers) != len(names):
+    if 0 not in numbers or not any(
+        entry.is_dir() and entry.name[0] != "." for entry in Path(root, numbers[0]).iterdir()
+    ):
         return {"train": root}
+    if others := sorted(set(names) - {numbers.get(at) for at in range(len(SPLITS))}):
+        tell(f"Only the train, val and test folders of {root} are used, not {listing(others, 5)}.")
     return {
         split: os.path.join(root, numbers[at]) for at, split in enumerate(SPLITS) if at in numbers
     }

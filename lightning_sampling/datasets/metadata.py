@@ -12,7 +12,7 @@ from lightning_sampling.core.arrays import Array, Ints
 from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.core.labels import Labels, cross, encode
 from lightning_sampling.core.multilabel import MultiLabels, encode_multilabel
-from lightning_sampling.datasets.views import DatasetView
+from lightning_sampling.datasets.views import DatasetView, LabelledDataset, unwrapped
 
 
 class MissingColumnError(SamplingError):
@@ -73,6 +73,21 @@ def cross_labels(*columns: Any) -> Labels:
     return cross([find_labels(column) for column in columns])
 
 
+def check_classes_agree(datasets: Mapping[str, Any]) -> None:
+    """Sets that number their classes on their own disagree as soon as one lacks a class."""
+    names: dict[int, tuple[str, str]] = {}
+    for title, dataset in datasets.items():
+        while isinstance(dataset := unwrapped(dataset), Subset):
+            dataset = dataset.dataset
+        classes = getattr(dataset, "classes", None)
+        for label, name in enumerate(classes if isinstance(classes, list | tuple) else ()):
+            if (first := names.setdefault(label, (name, title)))[0] != name:
+                raise SamplingError(
+                    f"Label {label} is {first[0]!r} in the {first[1]} set but {name!r} in the "
+                    f"{title} set. Give both the same list, as in ArrayDataset(..., classes=...)."
+                )
+
+
 def size_of(data: Any) -> int:
     # A sparse matrix has a shape, but refuses len().
     return int(data.shape[0]) if hasattr(data, "tocsr") else len(data)
@@ -86,6 +101,8 @@ def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
     if isinstance(data, ConcatDataset):
         joined = column.join([_find(part, column) for part in data.datasets if size_of(part)])
         return _take(joined, rows)
+    if isinstance(data, LabelledDataset) and column.is_label:
+        return _find(data.labels, column, rows)
     if isinstance(data, DatasetView):
         return _find(data.dataset, column, rows)
     values, names = _stored_values(data, column)

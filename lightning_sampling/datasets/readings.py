@@ -58,11 +58,13 @@ _UNMISTAKABLE = (
 READINGS: dict[str, dict[str, str]] = {
     "number": {".": _number(",", "."), ",": _number(".", ",")},
     "flag": {
-        "words": "CASE WHEN v IN ('true', 'yes', 't', 'y', '1') THEN 1.0 "
-        "WHEN v IN ('false', 'no', 'f', 'n', '0') THEN 0.0 END"
+        yes: f"CASE WHEN v IN ('true', 'yes', '1', '{yes}') THEN 1.0 "
+        f"WHEN v IN ('false', 'no', '0', '{no}') THEN 0.0 END"
+        for yes, no in ("tf", "yn")
     },
     "date": {
         "dmy": f"coalesce({_UNMISTAKABLE}, {_dates('%d %m %Y')})",
+        "ymd": f"coalesce({_UNMISTAKABLE}, {_dates('%y %m %d')})",
         # No one writes the month first with dots.
         "mdy": rf"coalesce({_UNMISTAKABLE}, CASE WHEN NOT regexp_matches(v, '^\d+\.') "
         rf"THEN {_dates('%m %d %Y')} END)",

@@ -3,6 +3,7 @@
 No text from the file is ever part of a query: columns go by position, and values are parameters.
 """
 
+import glob
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class TableFile:
         self.path = Path(path).expanduser()
         if not self.path.is_file():
             raise SamplingError(f"There is no file {self.path}. Check the path.")
+        self._pattern = glob.escape(str(self.path))  # DuckDB reads a path as a pattern.
         duckdb = require("duckdb", "table")
         self._error = duckdb.Error
         self._database = duckdb.connect(
@@ -44,7 +46,7 @@ class TableFile:
         if self.path.suffix.lower() in (".parquet", ".pq", ".parq"):
             self.names, self.types = self._open_parquet()
         else:
-            self.names = self._open_text({"path": str(self.path), "encoding": encoding}, expected)
+            self.names = self._open_text({"path": self._pattern, "encoding": encoding}, expected)
             self.types = ["VARCHAR"] * len(self.names)
         self._size: int = self.query("SELECT count(*) FROM data").fetchone()[0]
         within_limit("rows", self._size, "Use a sample of the table.", MAX_ROWS)
@@ -110,8 +112,8 @@ class TableFile:
 
     def _open_parquet(self) -> tuple[list[str], list[str]]:
         source = "read_parquet($path, hive_partitioning=false)"
-        described = self.query(f"DESCRIBE FROM {source}", {"path": str(self.path)}).fetchall()
-        self.query("SET VARIABLE path = $path", {"path": str(self.path)})
+        described = self.query(f"DESCRIBE FROM {source}", {"path": self._pattern}).fetchall()
+        self.query("SET VARIABLE path = $path", {"path": self._pattern})
         source = source.replace("$path", "getvariable('path')")
         self.query(f"CREATE VIEW data AS FROM {source} AS file({_aliases(described)})")
         # pandas stores a shuffled frame's row numbers under this name.
@@ -144,7 +146,20 @@ class TableFile:
             f"FROM (SELECT *, rowid FROM lines) AS file({cells}, line) "
             f"WHERE line > {header} AND trim(concat({cells})) <> ''; DROP TABLE lines"
         )
+        self._tell_of_line_breaks(len(top[header]))
         return [(name or "").strip() for name in top[header]]
+
+    def _tell_of_line_breaks(self, columns: int) -> None:
+        """They are valid CSV, but also what a stray quote makes of the rows up to the next one."""
+        broken = " OR ".join(f"contains(c{position}, chr(10))" for position in range(columns))
+        count, first = self.query(
+            f"SELECT count(*), min(rowid) FROM data WHERE {broken}"
+        ).fetchone()
+        if count:
+            tell(
+                f"{count:,} row(s) of {self.path.name} span several lines, first data row "
+                f"{first + 1}. If that is not meant, a stray quote has swallowed rows: remove it."
+            )
 
     def _explain_uneven_rows(self, arguments: dict[str, str]) -> None:
         """Uneven rows make DuckDB miss the delimiter or skip the header. Ask it which they are."""

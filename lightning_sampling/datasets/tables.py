@@ -26,7 +26,7 @@ class TableFormat:
 
     def __post_init__(self) -> None:
         one_of("decimal", self.decimal or ".", (".", ","))
-        one_of("date_order", self.date_order or "dmy", ("dmy", "mdy"))
+        one_of("date_order", self.date_order or "dmy", ("dmy", "mdy", "ymd"))
 
     def open(
         self, path: str, expected: Sequence[str], habits: Mapping[str, str] | None = None

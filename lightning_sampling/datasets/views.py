@@ -32,6 +32,13 @@ class TransformedDataset(DatasetView):
         return self.transform(first), *others
 
 
+class LabelledDataset(DatasetView):
+    """A dataset with labels given from outside. Its groups, sources and weights stay its own."""
+
+    def __init__(self, dataset: Any, labels: Any) -> None:
+        self.dataset, self.labels = dataset, labels
+
+
 class LazyDataset(DatasetView):
     """A dataset of known length that `build` opens on first use, once in each process."""
 
@@ -50,3 +57,10 @@ class LazyDataset(DatasetView):
                 f"{len(opened):,}. Correct its length."
             )
         return opened
+
+
+def unwrapped(dataset: Any) -> Any:
+    """What lies below any transforms and labels. It opens no lazy dataset."""
+    while isinstance(dataset, TransformedDataset | LabelledDataset):
+        dataset = dataset.dataset
+    return dataset

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -43,6 +44,19 @@ def resolve_rank(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
     if whole_number("rank", rank, least=0) >= whole_number("num_replicas", num_replicas):
         raise SamplingError(f"rank={rank} is not valid: use 0 to {num_replicas - 1}.")
     return int(num_replicas), int(rank)
+
+
+def check_not_built_early(assumed_alone: bool) -> None:
+    if (
+        assumed_alone
+        and dist.is_available()
+        and dist.is_initialized()
+        and dist.get_world_size() > 1
+    ):
+        raise SamplingError(
+            "This sampler was built before the processes started, so every rank would get the same "
+            "batches. Build it later, use SamplingDataModule, or pass num_replicas and rank."
+        )
 
 
 def device_batch_size(batch_size: int | None, global_batch_size: int | None, replicas: int) -> int:
@@ -95,6 +109,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self.size = int(size)
         self.seed = whole_number("seed", seed, least=0)
         self.num_replicas, self.rank = resolve_rank(num_replicas, rank)
+        self._assumed_alone = num_replicas is None and self.num_replicas == 1
         self.batch_size = device_batch_size(batch_size, global_batch_size, self.num_replicas)
         self.global_batch_size = self.batch_size * self.num_replicas
         self.block_steps = max(1, _BLOCK_INDICES // self.batch_size)
@@ -105,6 +120,9 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self.step = 0
         """How many batches of the epoch have been handed out."""
         self._resume_at: int | None = None
+        self._steered = False
+        self.data_settings: dict[str, Any] = {}
+        """What a loader knows about the dataset and the sampler does not; see `settings`."""
 
     @abstractmethod
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
@@ -147,19 +165,32 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, or stay where `load_state_dict` left off within it."""
+        self._steered = True
         if epoch != self.epoch or self._resume_at is None:
             self._enter(whole_number("epoch", epoch, least=0))
         else:
             self._resume_at = self.step
 
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """Where Lightning and Fabric call `set_epoch` on a plain DataLoader's batch sampler."""
+        return SimpleNamespace(set_epoch=self._suggest_epoch)
+
+    def _suggest_epoch(self, epoch: int) -> None:
+        # Fabric counts from 0 after a resume, so an epoch that was set or loaded comes first.
+        if not self._steered:
+            self._enter(epoch)
+
     def seek(self, epoch: int, step: int) -> None:
         """Make the next pass begin at this step of this epoch."""
+        self._steered = True
         if epoch != self.epoch or step == 0:
             self._enter(epoch)
         self.step = self._resume_at = step
 
     def start_pass(self) -> int:
         """Settle which epoch the next pass belongs to, and return its first step."""
+        check_not_built_early(self._assumed_alone)
         if self._resume_at in (None, -1):
             self._enter(self.epoch + (self.step >= len(self)))
         self._resume_at = None
@@ -216,6 +247,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
             "global_batch_size": self.global_batch_size,
             "steps_per_epoch": self.steps_per_epoch,
             **self.settings(),
+            **self.data_settings,
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -227,6 +259,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """Carry on from a saved position. Schedules keep the run length that was saved."""
         check_state(state, self.fingerprint(), self.num_replicas)
         self.epochs, self.epoch, self.step = state["epochs"], state["epoch"], state["step"]
+        self._steered = True
         # -1: the epoch is over, and the next pass moves on unless set_epoch names it again.
         self._resume_at = self.step if self.step < len(self) else -1
 

@@ -10,6 +10,7 @@ from lightning_sampling.core.arrays import Array, Floats, Ints, count_codes
 from lightning_sampling.core.errors import SamplingError
 from lightning_sampling.core.labels import Labels
 from lightning_sampling.datasets.metadata import MissingColumnError, find_labels, find_multilabels
+from lightning_sampling.datasets.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.own_sources import OwnSourcesSampler
@@ -28,7 +29,7 @@ class Breakdown:
     def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
         """By source where sources are mixed, which opens none of them; otherwise by class."""
         mixer = sampler.local if isinstance(sampler, OwnSourcesSampler) else sampler
-        if isinstance(mixer, ConcatSampler) and isinstance(data, ConcatDataset):
+        if isinstance(mixer, ConcatSampler) and isinstance(unwrapped(data), ConcatDataset):
             present = np.flatnonzero(mixer.strata.sizes)
             codes = np.repeat(np.arange(len(present), dtype=np.int32), mixer.strata.sizes[present])
             return cls("source", Labels(codes, [mixer.names[source] for source in present]))

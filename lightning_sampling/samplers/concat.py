@@ -21,6 +21,7 @@ from lightning_sampling.core.rounds import Mixture
 from lightning_sampling.core.shuffle import hashed, permute, uniform
 from lightning_sampling.core.strata import Arcs, Strata
 from lightning_sampling.datasets.metadata import MissingColumnError, find_labels
+from lightning_sampling.datasets.views import unwrapped
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.stratified import StratifiedSampler
 
@@ -169,6 +170,7 @@ def per_source(option: str, given: Any, names: Sequence[str]) -> Floats:
 
 
 def _sources(data: Any) -> tuple[list[str], Strata]:
+    data = unwrapped(data)
     if isinstance(data, ConcatDataset):
         sizes = np.diff(data.cumulative_sizes, prepend=0)
         return getattr(data, "names", list(map(str, range(len(sizes))))), Strata(sizes)

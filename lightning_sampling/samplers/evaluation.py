@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import Sampler
 
 from lightning_sampling.datasets.metadata import size_of
-from lightning_sampling.samplers.base import device_batch_size, resolve_rank
+from lightning_sampling.samplers.base import check_not_built_early, device_batch_size, resolve_rank
 
 
 class EvaluationSampler(Sampler[list[int]]):
@@ -26,6 +26,7 @@ class EvaluationSampler(Sampler[list[int]]):
         rank: int | None = None,
     ) -> None:
         self.num_replicas, self.rank = resolve_rank(num_replicas, rank)
+        self._assumed_alone = num_replicas is None and self.num_replicas == 1
         self.batch_size = device_batch_size(batch_size, global_batch_size, self.num_replicas)
         each, extra = divmod(size_of(data), self.num_replicas)
         start = self.rank * each + min(self.rank, extra)
@@ -45,6 +46,7 @@ class EvaluationSampler(Sampler[list[int]]):
 
     def rows(self, step: int) -> range:
         """Full batches, but for leaving a sample for each step still to come."""
+        check_not_built_early(self._assumed_alone)
         spare = len(self.block) - len(self)
         start, stop = (min(edge * self.batch_size, spare + edge) for edge in (step, step + 1))
         return self.block[start:stop]

@@ -13,6 +13,7 @@ from lightning_sampling.core.errors import (
     number,
     one_of,
     positive_number,
+    tell,
     whole_number,
 )
 from lightning_sampling.core.schedules import ScheduleLike
@@ -80,7 +81,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         self._blocks = Blocks(self.strata, self.global_batch_size, self.key("blocks"))
         self._losses = LossQueue(self.num_replicas, self.batch_size)
         self._reported = self._applied = 0
-        self._non_finite = 0
+        self._non_finite, self._fed = 0, False
 
     # What the sampler believes
 
@@ -177,6 +178,8 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def _enter(self, epoch: int) -> None:
         self._apply_losses(self._reported)
+        if self.epoch == 0 and self.step >= len(self) and not (self._reported or self._fed):
+            tell("ClassPrioritySampler had no feedback for a whole epoch: see report_losses.")
         self._blocks.start_epoch(epoch, again=epoch == self.epoch)
         if epoch != self.epoch:
             self._rescale_prior()
@@ -230,7 +233,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         self._samples.update(samples, to_difficulty(losses, self.signal, self.cap), batches)
 
     def _usable(self, losses: Floats) -> Any:
-        finite = np.isfinite(losses)
+        finite, self._fed = np.isfinite(losses), True
         self._non_finite += finite.size - int(np.count_nonzero(finite))
         return finite & (losses != SKIPPED)
 
