@@ -75,6 +75,8 @@ MESSY = {
     "title": "Claims, 2024\n\n" + CLEAN,
     "title from a spreadsheet": "Claims,,,,,,,\n,,,,,,,\n" + CLEAN,
     "blank rows": on_line(9, "\n,,,,,,,\n{}".format) + "\n\n",
+    "a line of spaces": on_line(9, "   \n{}".format),
+    "other unicode forms": CLEAN.replace("São Paulo", "Sa\u0303o\u00a0Paulo", 3),
     "spaces": CLEAN.replace(",", " , "),
     "header case": on_line(1, str.upper),
     "label case": on_line(2, lambda line: line.replace("fraud", " FRAUD")),

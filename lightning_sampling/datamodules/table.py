@@ -13,8 +13,8 @@ from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.datasets.arrays import ArrayDataset
 from lightning_sampling.datasets.columns import Columns
 from lightning_sampling.datasets.features import encode_features, fit_encodings
-from lightning_sampling.datasets.table_file import fold
 from lightning_sampling.datasets.tables import TableFormat, Tables
+from lightning_sampling.datasets.text import fold
 
 Names = str | Sequence[str] | None
 

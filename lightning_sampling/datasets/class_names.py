@@ -8,6 +8,7 @@ import numpy as np
 from lightning_sampling.core.arrays import Ints, count_codes
 from lightning_sampling.core.errors import SamplingError, listing, tell, within_limit
 from lightning_sampling.core.labels import Labels
+from lightning_sampling.datasets.text import fold
 
 MAX_CLASSES = 10_000
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "?")
@@ -69,4 +70,4 @@ def _keys(texts: Sequence[str], what: str) -> Sequence[int] | Sequence[str]:
             f"{what} is continuous (it holds {example}), but a label must be a class. Bin it "
             "first; if these are class codes, set exact_labels=true."
         )
-    return [text.casefold() for text in texts]
+    return list(map(fold, texts))

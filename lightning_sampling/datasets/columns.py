@@ -10,6 +10,7 @@ from lightning_sampling.core.arrays import Floats, Ints
 from lightning_sampling.core.errors import SamplingError, tell, within_limit
 from lightning_sampling.datasets.readings import NO_VALUE, OPTION_OF_KIND, READINGS
 from lightning_sampling.datasets.table_file import TableFile
+from lightning_sampling.datasets.text import fold
 
 MAX_CATEGORIES = 100_000
 _NUMERIC_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
@@ -91,7 +92,11 @@ class Columns:
         within_limit(
             f"distinct values in {name!r}", self.file.count_distinct(text), fix, MAX_CATEGORIES
         )
-        return self.file.factorise(text)
+        spellings, codes = self.file.factorise(text)
+        values, merged = np.unique(
+            np.array(list(map(fold, spellings)), object), return_inverse=True
+        )
+        return values.tolist(), merged.astype(codes.dtype)[codes]
 
     def identities(self, name: str) -> Ints:
         """A number for each row that is equal where the column is. Every row needs a value."""

@@ -1,14 +1,13 @@
 """Find images and their labels: in class folders, in a list file, or by name from a table."""
 
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lightning_sampling.core.errors import SamplingError, listing, tell
 from lightning_sampling.datasets.splits import SPLITS, split_number
-from lightning_sampling.datasets.text import read_lines
+from lightning_sampling.datasets.text import fold, read_lines
 
 EXTENSIONS = (
     ".png",
@@ -109,9 +108,9 @@ def join_by_name(names: Iterable[str], root: str) -> list[str]:
     images = list_images(root)
     exact = set(images)
     wanted = [name.strip().replace("\\", "/").removeprefix("./") for name in names]
-    matches = _matches(images, {_fold(name) for name in wanted if name not in exact})
+    matches = _matches(images, {fold(name) for name in wanted if name not in exact})
     found = [
-        [name] if name in exact else matches.get(_fold(name)) or _outside(name, root)
+        [name] if name in exact else matches.get(fold(name)) or _outside(name, root)
         for name in wanted
     ]
     _refuse_missing([name for name, paths in zip(wanted, found, strict=True) if not paths], root)
@@ -128,14 +127,10 @@ def join_by_name(names: Iterable[str], root: str) -> list[str]:
     return paths
 
 
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents decomposed.
-
-
 def _matches(images: Sequence[str], wanted: set[str]) -> dict[str, list[str]]:
     matches: dict[str, list[str]] = defaultdict(list)
     for image in images if wanted else ():
-        path = _fold(image)
+        path = fold(image)
         name = path.rpartition("/")[2]
         for key in wanted.intersection(
             (path, path.rpartition(".")[0], name, name.rpartition(".")[0])

@@ -12,6 +12,7 @@ import numpy as np
 
 from lightning_sampling.core.arrays import Array, Ints
 from lightning_sampling.core.errors import SamplingError, listing, require, tell, within_limit
+from lightning_sampling.datasets.text import fold
 
 MAX_ROWS = 500_000_000
 MAX_COLUMNS = 20_000
@@ -20,11 +21,6 @@ _TITLE_ROWS = 50
 # "#" for a comment and an apostrophe for a quote, and loses rows.
 _READ_CSV = """read_csv($path, all_varchar=true, header=false, comment='', quote='"', escape='"',
     encoding=$encoding, hive_partitioning=false{})"""
-
-
-def fold(name: object) -> str:
-    """Names match whatever their spaces and letter case."""
-    return " ".join(str(name).split()).casefold()
 
 
 class TableFile:
@@ -77,7 +73,9 @@ class TableFile:
             return self._database.execute(sql, parameters)
         except self._error as error:
             cause = str(error).partition("\nPossible")[0].strip()[:400]
-            if "unicode" in cause.lower() or "encod" in cause.lower():
+            if "sniffing" in cause:
+                cause = "Its rows do not line up: check for unclosed quotes and mixed line ends."
+            elif "unicode" in cause.lower() or "encod" in cause.lower():
                 cause = (
                     "Its encoding is another: save it as UTF-8, or set encoding=latin-1 or utf-16."
                 )
@@ -124,20 +122,10 @@ class TableFile:
 
     def _open_text(self, arguments: dict[str, str], expected: Collection[str]) -> list[str]:
         self.query(f"CREATE TABLE lines AS FROM {_READ_CSV.format('')}", arguments)
-        top = self.query(f"FROM lines LIMIT {_TITLE_ROWS}").fetchall()
-        if not top:
-            raise SamplingError(f"{self.path} is empty.")
-        wanted = set(map(fold, expected))
-        scores = [
-            (len(wanted & set(map(fold, filter(None, row)))), sum(map(bool, row))) for row in top
-        ]
-        # The header is the first row with the most expected names, or else the first full row.
-        header = max(
-            range(len(top)),
-            key=lambda at: (scores[at][0], scores[at][1] > 1 if scores[at][0] else scores[at][1]),
-        )
-        if not scores[header][0]:
-            self._explain_uneven_rows(arguments)
+        top, header, found = self._find_header(expected)
+        if not found:
+            self._check_uneven_rows(arguments)
+            top, header, _ = self._find_header(expected)
         if title := [cell for row in top[:header] for cell in row if cell and cell.strip()]:
             tell(f"Skipped what stands above the header of {self.path.name}: {listing(title, 3)}.")
         cells = _aliases(top[header])
@@ -148,6 +136,19 @@ class TableFile:
         )
         self._tell_of_line_breaks(len(top[header]))
         return [(name or "").strip() for name in top[header]]
+
+    def _find_header(self, expected: Collection[str]) -> tuple[list[Any], int, bool]:
+        """The first row with the most expected names, or else the first full row."""
+        top = self.query(f"FROM lines LIMIT {_TITLE_ROWS}").fetchall()
+        if not top:
+            raise SamplingError(f"{self.path} is empty.")
+        wanted = set(map(fold, expected))
+        filled = [set(map(fold, filter(None, row))) for row in top]
+        # A title can be the label's name, but a header has more than one cell.
+        scores = [(len(wanted & cells), len(cells) > 1) for cells in filled]
+        if found := max(scores)[0] > 0:
+            return top, scores.index(max(scores)), found
+        return top, filled.index(max(filled, key=len)), found
 
     def _tell_of_line_breaks(self, columns: int) -> None:
         """They are valid CSV, but also what a stray quote makes of the rows up to the next one."""
@@ -161,15 +162,17 @@ class TableFile:
                 f"{first + 1}. If that is not meant, a stray quote has swallowed rows: remove it."
             )
 
-    def _explain_uneven_rows(self, arguments: dict[str, str]) -> None:
-        """Uneven rows make DuckDB miss the delimiter or skip the header. Ask it which they are."""
-        self.query(
-            f"CREATE TABLE evened AS FROM {_READ_CSV.format(', store_rejects=true')}", arguments
-        )
-        odd = self.query(
-            "SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY line"
+    def _check_uneven_rows(self, arguments: dict[str, str]) -> None:
+        """Uneven rows make DuckDB miss the delimiter or the header. Ask it which they are."""
+        tolerant = _READ_CSV.format(", store_rejects=true")
+        self.query(f"CREATE TABLE evened AS FROM {tolerant}", arguments)
+        lines = self.query(
+            "SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY 1"
         ).fetchall()
-        if 0 < len(odd) < self.query("SELECT count(*) FROM evened").fetchone()[0]:
+        odd = [(line, text) for line, text in lines if text.strip()]
+        if not odd:  # Lines of spaces, at most.
+            self.query("DROP TABLE lines; ALTER TABLE evened RENAME TO lines")
+        elif len(odd) < self.query("SELECT count(*) FROM evened").fetchone()[0]:
             raise SamplingError(
                 f"{len(odd):,} line(s) of {self.path} have another number of fields than the "
                 f"header; line {odd[0][0]} is {odd[0][1].strip()[:80]!r}. Remove or mend them, and "

@@ -1,8 +1,14 @@
-"""List files: one entry a line."""
+"""Text as people type it: names, and list files with one entry a line."""
 
+import unicodedata
 from pathlib import Path
 
 from lightning_sampling.core.errors import SamplingError
+
+
+def fold(name: object) -> str:
+    """Names match whatever their spaces, letter case and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def read_lines(path: str | Path) -> list[str]:
