@@ -3,6 +3,7 @@
 Starting ranks is slow, so a job runs many fits, and each rank writes what it saw in each.
 """
 
+import gc
 import json
 import os
 import sys
@@ -15,7 +16,8 @@ import torch.distributed as dist
 from lightning.fabric import Fabric
 from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.strategies import ModelParallelStrategy
-from torch.utils.data import DataLoader
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, Dataset
 from torchmetrics import SumMetric
 
 import lightning_sampling as ls
@@ -183,6 +185,8 @@ def two_ranks(folder):
         batches.append((0, len(batches), rows.tolist()))
     write("own-loop", batches)
 
+    fork_with_garbage()
+
     fabric = Fabric(accelerator="cpu", devices=2)
     fabric.launch()
     loader = DataLoader(numbered(), batch_sampler=SAMPLERS["ratio"](LABELS, global_batch_size=12))
@@ -224,6 +228,28 @@ def persistent_workers(folder, fits):
             "persistent",
             data_module(global_batch_size=12, multiprocessing_context="fork", **options),
         )
+
+
+class Collecting(Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        gc.collect()
+        return index
+
+
+def fork_with_garbage():
+    """Unless the garbage is frozen, the worker hangs in the discarded group's destructor."""
+    gc.disable()
+    group = dist.new_group()
+    cycle = [DistributedDataParallel(torch.nn.Linear(1, 1), process_group=group)]
+    cycle.append(cycle)
+    dist.destroy_process_group(group)
+    del group, cycle
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 30}
+    write("garbage", len(list(ls.EvaluationLoader(Collecting(), batch_size=1, **options))))
+    gc.enable()
 
 
 if __name__ == "__main__":

@@ -113,6 +113,10 @@ def test_bad_input_fails_on_all_ranks_alike(seen):
     assert "built before the processes started" in first[3]
 
 
+def test_a_forked_worker_leaves_a_discarded_process_group_alone(seen):
+    assert seen("garbage") == [1, 1]
+
+
 def test_own_loops_under_torchrun_and_fabric(seen):
     sampler, expected = SAMPLERS["priority"](LABELS, batch_size=12), []
     for rows in sampler:

@@ -217,7 +217,9 @@ def test_loader_options_pass_through_and_workers_raise_the_file_limit():
         "worker_init_fn": open_in_worker,
         "collate_fn": tuple,
     }
-    assert list(ls.SamplingLoader(Opened(), batch_size=2, **options)) == [(0, 0), (1, 1)]
+    loader = ls.SamplingLoader(Opened(), batch_size=2, **options)
+    assert list(loader) == [(0, 0), (1, 1)]
+    assert (loader.prefetch_factor, loader.persistent_workers) == (5, False)
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 512
     assert (
         ls.SamplingLoader(

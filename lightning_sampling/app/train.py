@@ -89,7 +89,7 @@ def build_trainer(config: DictConfig, folder: Path) -> Trainer:
 
 def preview(data: SamplingDataModule, config: DictConfig) -> None:
     """Print the first epoch, and the last if a schedule makes it differ."""
-    epochs, devices = max(config.trainer.max_epochs, 0) or None, config.trainer.devices
+    epochs, devices = max(config.trainer.max_epochs or 0, 0) or None, config.trainer.devices
     count = len(devices) if hasattr(devices, "__iter__") and devices != "auto" else devices
     replicas = (count if isinstance(count, int) and count > 0 else 1) * config.trainer.num_nodes
     first, last = (data.preview(epoch, epochs, replicas) for epoch in (0, (epochs or 1) - 1))

@@ -22,7 +22,13 @@ from lightning_sampling.callbacks.sampling import SamplingCallback, run_length
 from lightning_sampling.core.arrays import checksum
 from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.core.labels import Labels
-from lightning_sampling.datamodules.reading import Reader, check_dataset, check_options, prefetch_of
+from lightning_sampling.datamodules.reading import (
+    OPTION_DEFAULTS,
+    Reader,
+    check_dataset,
+    check_options,
+    prefetch_of,
+)
 from lightning_sampling.datasets.metadata import find_labels, size_of
 from lightning_sampling.datasets.views import LabelledDataset, unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
@@ -39,13 +45,17 @@ class _Loader:
         check_options(options)
         self.dataset, self.trainer = dataset, trainer
         if trainer is not None:
-            options.setdefault("pin_memory", trainer.strategy.root_device.type == "cuda")
+            # Without workers, pinning would only add a copy to the training thread.
+            on_gpu = trainer.strategy.root_device.type == "cuda"
+            options.setdefault("pin_memory", on_gpu and bool(options.get("num_workers")))
             SamplingCallback.attach(trainer)
         self._reader = Reader(dataset, options)
 
-    @property
-    def num_workers(self) -> int:
-        return int(self._reader.options.get("num_workers", 0))
+    def __getattr__(self, name: str) -> Any:
+        """Options read as on a DataLoader."""
+        if name not in OPTION_DEFAULTS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._reader.options.get(name, OPTION_DEFAULTS[name])
 
     def close(self) -> None:
         """Stop any persistent workers."""

@@ -21,18 +21,25 @@ from lightning_sampling.datasets.collate import Collate
 Request = tuple[Ints, tuple[int | str, ...]]
 """A batch's indices, and what its random numbers are derived from."""
 
-_OPTIONS = (
-    "num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn",
-    "multiprocessing_context", "prefetch_factor", "persistent_workers", "in_order",
-)  # fmt: skip
+OPTION_DEFAULTS: dict[str, Any] = {
+    "num_workers": 0,
+    "collate_fn": Collate(),
+    "pin_memory": False,
+    "timeout": 0,
+    "worker_init_fn": None,
+    "multiprocessing_context": None,
+    "prefetch_factor": None,
+    "persistent_workers": False,
+    "in_order": True,
+}
 _WORKER_OPTIONS = ("timeout", "multiprocessing_context", "prefetch_factor", "persistent_workers")
 
 
 def check_options(options: Mapping[str, Any]) -> None:
-    if unknown := options.keys() - set(_OPTIONS):
+    if unknown := options.keys() - OPTION_DEFAULTS.keys():
         raise SamplingError(
             f"{listing(sorted(unknown))} is not a loader option. The sampler decides the batches; "
-            f"the loader takes {listing(_OPTIONS)}."
+            f"the loader takes {listing(OPTION_DEFAULTS)}."
         )
     if not options.get("in_order", True):
         raise SamplingError(
@@ -85,7 +92,7 @@ class Reader:
 
     def __init__(self, dataset: Any, options: Mapping[str, Any]) -> None:
         self.options = dict(options)
-        self._source = BatchSource(dataset, self.options.pop("collate_fn", None))
+        self._source = BatchSource(dataset, options.get("collate_fn"))
         if not self.options.get("num_workers"):  # So that a sweep over num_workers may include 0.
             self.options = {k: v for k, v in self.options.items() if k not in _WORKER_OPTIONS}
         self._requests = _Requests()
@@ -96,13 +103,12 @@ class Reader:
             return map(self._source.__getitem__, requests)
         self._requests.current = requests
         if self._loader is None:
-            options = dict(self.options)
+            options = self.options | {"collate_fn": _unchanged}
             options["worker_init_fn"] = partial(_start_worker, options.get("worker_init_fn"))
             self._loader = DataLoader(
                 self._source,
                 batch_size=None,
                 sampler=self._requests,
-                collate_fn=_unchanged,
                 generator=torch.Generator(),  # Or torch draws a seed from the model's generator.
                 **options,
             )
