@@ -244,3 +244,12 @@ def test_the_multilabel_example_on_two_processes(tmp_path):
 def test_killed_and_restarted_gives_the_same_weights(tmp_path):
     first, second = kill_and_restart.main(tmp_path, kills=2)
     assert 0 < first < second < 12 * 7
+
+
+def test_settings_that_would_be_ignored_are_refused(tmp_path):
+    trained(tmp_path)
+    with pytest.raises(ls.SamplingError, match=r"model\.lr is 0\.1 here but 0\.003"):
+        trained(tmp_path, "model.lr=0.1")
+    with pytest.raises(ls.SamplingError, match="Nothing reads the setting 'epochs'"):
+        trained(tmp_path, "+epochs=2")
+    assert trained(tmp_path, "data.num_workers=1", epochs=4)["train/samples"] == 4 * 7 * 48

@@ -61,9 +61,14 @@ def draw_run(
         lines = []
         for row, colour in zip(shown, _colours(len(shown)), strict=True):
             lines += left.plot(
-                np.array(list(shares)) + 1, table[:, row], ".-", color=colour, markersize=4
+                list(shares),
+                table[:, row],
+                ".-",
+                color=colour,
+                markersize=4,
+                linewidth=3 - 2 * len(lines) / len(shown),
             )
-            left.plot([0], natural[row], "D", color=colour, markersize=5)
+            left.plot([-1], natural[row], "D", color=colour, markersize=5)
             right.scatter(counts[row], recall[row], s=50, color=colour, zorder=3)
         left.set(
             title="Share of the draws", xlabel="epoch (diamonds: share in the data)", yscale="log"

@@ -36,8 +36,18 @@ class RunReport(Callback):
         total = np.sum(list(drawn.values()), axis=0) if drawn else np.full(len(names), np.nan)
         shares = total / total.sum()
 
-        header = ["class", "training count", "share drawn", "test recall"]
-        columns = counts.tolist(), shares.round(6).tolist(), recall.astype(float).round(6).tolist()
+        header = [
+            "class",
+            "training count",
+            "share drawn",
+            "test recall",
+            "precision",
+            "test count",
+        ]
+        precision = recalls(labels, predicted, len(names)).numpy()
+        tested = np.bincount(labels, minlength=len(names))
+        rates = (column.astype(float).round(6).tolist() for column in (shares, recall, precision))
+        columns = counts.tolist(), *rates, tested.tolist()
         write_csv(self.folder / "classes.csv", header, zip(names, *columns, strict=True))
         if drawn:
             by_epoch = {epoch: row / row.sum() for epoch, row in drawn.items()}
@@ -51,7 +61,14 @@ class RunReport(Callback):
             )
 
         rows = [
-            [names[row], f"{counts[row]:,}", _percent(shares[row]), _percent(recall[row])]
+            [
+                names[row],
+                f"{counts[row]:,}",
+                _percent(shares[row]),
+                _percent(recall[row]),
+                _percent(precision[row]),
+                f"{tested[row]:,}",
+            ]
             for row in spread_by_size(counts, _MOST_ROWS)
         ]
         print(f"\n{format_table(header, rows, len(names))}\n\n{describe_outputs(pl_module)}")
@@ -61,6 +78,11 @@ def describe_outputs(model: Classifier) -> str:
     return (
         "Probabilities are calibrated to the class frequencies of the training data.\n"
         f"The predicted class is {DECISIONS[model.decision]} (decision={model.decision})."
+        + (
+            ""
+            if model.decision == "natural"
+            else "\nIt need not be the likeliest; decision=natural picks that."
+        )
     )
 
 

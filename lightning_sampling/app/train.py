@@ -16,21 +16,27 @@ from lightning_sampling.app.classifier import Classifier
 from lightning_sampling.app.config import build, plain
 from lightning_sampling.app.predict import DataRecipe
 from lightning_sampling.app.report import RunReport, saved_monitor
+from lightning_sampling.app.settings import SavedSettings, check_top_level
 from lightning_sampling.core.errors import SamplingError, listing, whole_number
 from lightning_sampling.datamodules.module import SamplingDataModule
+from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.datasets.metadata import find_labels
 
 
 def train(config: DictConfig) -> float | None:
     """Fit, then score the best checkpoint. Returns its validation score, for a sweeper."""
+    check_top_level(config)
     seed_everything(whole_number("seed", config.seed, least=0), verbose=False)
     data = build_data(config)
     if config.preview:
         preview(data, config)
         return None
     folder = Path(config.output_dir)
+    checkpoint = _resume_from(config, folder)
     model, trainer = build_model(config, data), build_trainer(config, folder)
-    trainer.fit(model, data, ckpt_path=_resume_from(config, folder), weights_only=True)
+    if isinstance(data, SplitDataModule):
+        _say(data.describe())
+    trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
 
     best = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
     metrics: dict[str, float] = {}
@@ -79,6 +85,7 @@ def build_trainer(config: DictConfig, folder: Path) -> Trainer:
     callbacks += [
         RunReport(folder, f"{title}  {', '.join(options)}"),
         DataRecipe(plain(config.data)),
+        SavedSettings(config),
     ]
     logger = build(config.logger) if config.get("logger") else False
     trainer: Trainer = build(
@@ -94,6 +101,11 @@ def preview(data: SamplingDataModule, config: DictConfig) -> None:
     replicas = (count if isinstance(count, int) and count > 0 else 1) * config.trainer.num_nodes
     first, last = (data.preview(epoch, epochs, replicas) for epoch in (0, (epochs or 1) - 1))
     print(first if np.allclose(first.shares, last.shares) else f"{first}\n\n{last}")
+
+
+def _say(text: str) -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        print(text)
 
 
 def _is_notable(name: str, value: Any) -> bool:
@@ -124,9 +136,11 @@ def _resume_from(config: DictConfig, folder: Path) -> str | None:
     last = folder / "checkpoints" / "last.ckpt"
     path = str(last) if last.exists() else config.ckpt_path
     if path:
-        step = read_checkpoint(path)["global_step"]  # A bad file fails here, with a message.
-        if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"Resuming from {path}, at step {step:,}")
+        checkpoint = read_checkpoint(path)
+        SavedSettings(config).check(checkpoint, path)
+        over = checkpoint["epoch"] + 1 == config.trainer.max_epochs
+        note = ", in its last epoch; raise trainer.max_epochs to train on" if over else ""
+        _say(f"Resuming from {path} at step {checkpoint['global_step']:,}{note}.")
     return path or None
 
 

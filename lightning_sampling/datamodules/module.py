@@ -1,6 +1,7 @@
 """The DataModule: datasets in, exact loaders out."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -80,6 +81,9 @@ class SamplingDataModule(LightningDataModule):
         self._given = {"train": train, "val": val, "test": test, "predict": predict}
         self._datasets: dict[str, Any] = {}
         self._built_for: object = None
+        if val is None and type(self) is SamplingDataModule:
+            # Lightning goes by whether the hook is overridden, and would warn of an unused loader.
+            vars(self)["val_dataloader"] = partial(LightningDataModule.val_dataloader, self)
         self._loaders: dict[str, list[Any]] = {}
 
     def build_dataset(self, split: str) -> Any:

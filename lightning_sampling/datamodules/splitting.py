@@ -88,6 +88,10 @@ class SplitDataModule(SamplingDataModule):
         """The positions of a split's samples in the whole dataset."""
         return self._loaded[2][split]
 
+    def describe(self) -> str:
+        sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in self._loaded[2].items())
+        return f"Samples: {sizes}."
+
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
         """Columns that tell which sample each of a split's predictions is for."""
         rows: Any = np.arange(len(self.dataset(split))) if split == "predict" else self.rows(split)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_sampling.callbacks.sampling import SamplingCallback
-from lightning_sampling.core.errors import SamplingError, tell, whole_number
+from lightning_sampling.core.errors import SamplingError, listing, tell, whole_number
 from lightning_sampling.core.labels import Labels, cross
 from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.datasets.arrays import ArrayDataset
@@ -137,6 +137,13 @@ class TableDataModule(SplitDataModule):
             super().setup(stage)
         elif self.trainer is not None:
             SamplingCallback.attach(self.trainer)
+
+    def describe(self) -> str:
+        lines, features = [super().describe()], self._fitted["features"]
+        for kind in dict.fromkeys(feature["kind"] for feature in features):
+            names = (feature["name"] for feature in features if feature["kind"] == kind)
+            lines.append(f"Read as {kind}: {listing(names, 10)}.")
+        return "\n".join(lines)
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
         self.dataset(split)

@@ -104,7 +104,11 @@ def _write_numbers(block: Array, encoding: Encoding, columns: Columns) -> None:
 def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most: int) -> Encoding:
     counts = count_codes(codes[rows], len(values))
     kept = [code for code in np.argsort(-counts, kind="stable")[:most] if counts[code] > 1]
-    if (seen := np.count_nonzero(counts)) > most:
+    if not kept:
+        tell(
+            f"No value of the column {name!r} repeats, so it is not used. Name it in id or ignore."
+        )
+    elif (seen := np.count_nonzero(counts)) > most:
         tell(
             f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get "
             "a feature. Raise max_categories, or name it in id or ignore if it is an identifier."

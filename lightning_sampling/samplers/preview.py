@@ -52,7 +52,7 @@ class Preview:
             epochs = np.ceil(1 / (rarest * len(sampler) * sampler.global_batch_size) - 1e-6)
         notes = []
         if isinstance(sampler, ClassPrioritySampler):
-            notes.append("These shares will move with the model's losses.")
+            notes.append("These shares take every class to be hard, and will move with the losses.")
         if getattr(sampler, "replacement", False):
             notes.append("Draws are independent, so seeing every sample takes longer than shown.")
         return cls(

@@ -46,6 +46,10 @@ class RatioSampler(ClassSampler):
             self._stratum_of_class = np.arange(len(labels.classes))
             self._weights = weights_by_name("ratio", ratio, labels.classes, labels.class_names)
         else:
+            if isinstance(ratio, str):
+                raise SamplingError(
+                    f"ratio={ratio!r} is not valid: write 3 for three common to one rare."
+                )
             self._weights = np.array([number("ratio", ratio), 1])
             self._stratum_of_class = np.arange(len(labels.classes)) != _negative_class(labels)
         steps = None if isinstance(steps_per_epoch, str) else steps_per_epoch
