@@ -43,7 +43,8 @@ def run_command(words, monkeypatch):
                 "optional-dependencies"
             ]
             assert set(re.findall(r"\[(\w+)\]", requirement)) <= extras.keys()
-        case ["python", "-m", module, *_]:
+        case ["python", "-m", *rest]:  # Long measurements.
+            module = next(word for word in rest if word.startswith(("tests.", "benchmarks.")))
             assert (ROOT / f"{module.replace('.', '/')}.py").exists()
         case ["python", "predict.py", *_]:
             monkeypatch.setattr(sys, "argv", words[1:])

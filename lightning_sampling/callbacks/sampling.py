@@ -155,6 +155,8 @@ class SamplingCallback(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         private.allow_uneven_shards(trainer)
         self._validation = []
+        if isinstance(self.sampler, ClassPrioritySampler):
+            self.sampler.wait_for_losses()  # No gather may end while validation forks its workers.
 
     def on_validation_batch_end(
         self,

@@ -34,6 +34,7 @@ from lightning_sampling.datasets.views import LabelledDataset, unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.breakdown import Breakdown
 from lightning_sampling.samplers.evaluation import EvaluationSampler
+from lightning_sampling.samplers.priority import ClassPrioritySampler
 from lightning_sampling.samplers.shuffle import ShuffleSampler
 
 SamplerFactory = Callable[..., GlobalBatchSampler]
@@ -143,7 +144,8 @@ class SamplingLoader(_Loader):
             return sampler, len(sampler)
         if trainer.train_dataloader is not self:
             # Someone else reads the training set during a fit, which must not notice.
-            sampler.state_dict()  # Waits for losses in transit, which cannot be copied.
+            if isinstance(sampler, ClassPrioritySampler):
+                sampler.wait_for_losses()  # A gather in progress cannot be copied.
             sampler = copy.deepcopy(sampler)
             sampler.seek(sampler.epoch, 0)
             return sampler, len(sampler)

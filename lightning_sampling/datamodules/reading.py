@@ -1,8 +1,6 @@
 """Turn indices into batches, in this process or in workers, with reproducible augmentation."""
 
-import gc
 import random
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 from lightning_sampling.core.arrays import Ints
 from lightning_sampling.core.errors import SamplingError, listing, whole_number
 from lightning_sampling.core.shuffle import derive_key
+from lightning_sampling.datamodules.workers import starting_workers
 from lightning_sampling.datasets.batched import batch_reader, is_plain_storage
 from lightning_sampling.datasets.collate import Collate
 
@@ -114,8 +113,7 @@ class Reader:
             )
         if not self._loader.num_workers:
             return iter(self._loader)
-        _raise_open_file_limit()
-        with _garbage_frozen():
+        with starting_workers():
             return iter(self._loader)
 
     def close(self) -> None:
@@ -156,29 +154,3 @@ def _seeded(origin: tuple[int | str, ...]) -> Iterator[None]:
         random.setstate(states[0])
         np.random.set_state(states[1])  # noqa: NPY002
         torch.set_rng_state(states[2])
-
-
-@contextmanager
-def _garbage_frozen() -> Iterator[None]:
-    """Keep a forked worker from collecting its parent's garbage.
-
-    The destructor of a discarded process group waits for threads that the fork did not copy.
-    """
-    was_frozen = gc.get_freeze_count() > 0
-    gc.freeze()
-    try:
-        yield
-    finally:
-        if not was_frozen:
-            gc.unfreeze()
-
-
-def _raise_open_file_limit() -> None:
-    """Workers pass each tensor through a file descriptor, and the usual 1,024 soon run out."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # The most that macOS allows.
-        if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -93,11 +93,11 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def class_difficulty(self) -> Floats:
         """The part that does: h, with all feedback so far."""
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         return self._difficulty()
 
     def stratum_probabilities(self) -> Floats:
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         return self._probabilities()
 
     def batch_probabilities(self) -> Floats:
@@ -108,7 +108,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
     @property
     def non_finite_count(self) -> int:
         """How many NaN or infinite values were skipped."""
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         return self._non_finite
 
     # Feedback
@@ -126,6 +126,10 @@ class ClassPrioritySampler(ClassBalancedSampler):
                 values = torch.full((self.batch_size,), SKIPPED, device=device)
             self._losses.put(torch.as_tensor(values), group)
         self._reported += 1
+
+    def wait_for_losses(self) -> None:
+        """Finish the gathers that `report_losses` started, and apply what they bring."""
+        self._apply_losses(self._reported)
 
     def update_weights(self, indices: Any, values: Any) -> None:
         """Apply training losses of any samples at once. Every rank must give the same ones."""
@@ -177,7 +181,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         self._skip_reports_to(step)
 
     def _enter(self, epoch: int) -> None:
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         if self.epoch == 0 and self.step >= len(self) and not (self._reported or self._fed):
             tell("ClassPrioritySampler had no feedback for a whole epoch: see report_losses.")
         self._blocks.start_epoch(epoch, again=epoch == self.epoch)
@@ -218,12 +222,12 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def _catch_up(self) -> None:
         """Before a change from outside, fix every block that a prefetching loader may have seen."""
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         if self._reported:
             self._plan_through(self._reported // self.update_every + 1)
 
     def _skip_reports_to(self, step: int) -> None:
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         self._reported = self._applied = step
 
     def _update(self, samples: Ints, losses: Floats, batches: Ints) -> None:
@@ -271,7 +275,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         return {**super().settings(), **{name: getattr(self, name) for name in names}}
 
     def state_dict(self) -> dict[str, Any]:
-        self._apply_losses(self._reported)
+        self.wait_for_losses()
         state = super().state_dict() | {
             "update_every": self.update_every,
             "prior_scale": self._prior_scale,
