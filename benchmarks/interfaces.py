@@ -1,7 +1,6 @@
 """Everything else that users wait for."""
 
 import io
-import os
 import subprocess
 import sys
 import tempfile
@@ -92,14 +91,20 @@ def reading():
         versus("list and split 100,000 images", "a sorted `Path.glob`", *best_of(2, *works))
 
 
+# A child inherits its parent's peak memory, so a small go-between starts it.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
 def command(*arguments):
     """Seconds, and peak bytes of memory."""
     with tempfile.TemporaryDirectory() as folder:
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
-        process, ended = subprocess.Popen([sys.executable, *map(str, arguments)], **quiet), []
-        took = seconds(lambda: ended.extend(os.wait4(process.pid, 0)))
-    assert ended[1] == 0, arguments
-    return took, ended[2].ru_maxrss * 1024
+        words = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
+        return list(map(float, subprocess.check_output(words, cwd=folder).split()))
 
 
 def waiting():
