@@ -124,5 +124,5 @@ def draw_sweep(
             panel.grid(axis="y", color="0.9")
         panels[0].set_ylabel("mean and standard deviation over seeds")
         if len(series) > 1:
-            panels[-1].legend(frameon=False)
+            figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
         figure.savefig(path, dpi=110)
