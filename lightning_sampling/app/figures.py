@@ -58,7 +58,7 @@ def draw_run(
         figure.suptitle(title)
         table, natural = np.array(list(shares.values())), counts / counts.sum()
         right.scatter(counts, recall, s=12, color="0.75")
-        lines = []
+        lines: list[Any] = []
         for row, colour in zip(shown, _colours(len(shown)), strict=True):
             lines += left.plot(
                 list(shares),

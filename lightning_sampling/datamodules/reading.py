@@ -102,7 +102,7 @@ class Reader:
             return map(self._source.__getitem__, requests)
         self._requests.current = requests
         if self._loader is None:
-            options = self.options | {"collate_fn": _unchanged}
+            options: dict[str, Any] = self.options | {"collate_fn": _unchanged}
             options["worker_init_fn"] = partial(_start_worker, options.get("worker_init_fn"))
             self._loader = DataLoader(
                 self._source,
