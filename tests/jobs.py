@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from lightning.fabric import Fabric
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.strategies import ModelParallelStrategy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
@@ -140,10 +140,23 @@ class TensorParallel(Recorder):
         pass
 
 
+class PeeksOnRankZero(LightningDataModule):
+    def setup(self, stage):
+        if self.trainer.is_global_zero:
+            next(iter(self.train_dataloader()))
+
+    def train_dataloader(self):
+        return ls.SamplingLoader(
+            numbered(), SAMPLERS["priority"], trainer=self.trainer, global_batch_size=12
+        )
+
+
 def two_ranks(folder):
     too_early = ls.SamplingLoader(numbered(), batch_size=6)
     for name in SAMPLERS:
         record(name, data_module(name, global_batch_size=12))
+    record("peeks", PeeksOnRankZero())
+    record("handed", data_module(global_batch_size=12).train_dataloader())
     record("undistributed", data_module(global_batch_size=12), use_distributed_sampler=False)
     record("workers", data_module(global_batch_size=12, num_workers=2, prefetch_factor=1))
 
@@ -171,12 +184,14 @@ def two_ranks(folder):
     data = own_sources(5, max_epochs=6, callbacks=[saver])
     record("sources-resumed", data, None, saver.saved[2][0], max_epochs=6)
 
-    rank = dist.get_rank()
+    rank, unbound = dist.get_rank(), ls.EvaluationLoader(numbered(), batch_size=4)
     write("errors", [
         error_of(lambda: record("", data_module(labels=np.roll(LABELS, rank)))),
         error_of(lambda: record("", data_module(seed=rank))),
         error_of(lambda: record("", data_module(global_batch_size=7))),
         error_of(lambda: record("", too_early)),
+        error_of(lambda: record("", ls.SamplingLoader(numbered(), batch_size=6, seed=rank))),
+        error_of(lambda: make_trainer(devices=2, strategy="ddp").validate(Scorer(), unbound)),
     ])  # fmt: skip
 
     sampler, batches = SAMPLERS["priority"](LABELS, global_batch_size=12), []

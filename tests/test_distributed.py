@@ -53,7 +53,7 @@ def test_two_ranks_train_on_the_batches_of_one(seen, sampler):
     assert merged(*seen(sampler)) == alone(sampler)
 
 
-@pytest.mark.parametrize("name", ["undistributed", "workers"])
+@pytest.mark.parametrize("name", ["undistributed", "workers", "peeks", "handed"])
 def test_flags_and_workers_change_nothing(seen, name):
     assert merged(*seen(name)) == alone()
 
@@ -106,11 +106,13 @@ def test_none_of_five_sources_on_two_ranks_is_favoured(seen):
 
 def test_bad_input_fails_on_all_ranks_alike(seen):
     first, second = seen("errors")
-    assert first == second
+    assert first[:3] + first[4:] == second[:3] + second[4:]
     assert "The ranks disagree: labels is" in first[0]
     assert "seed is 0 on rank 0 but 1 on rank 1" in first[1]
     assert "global_batch_size=7 cannot be split over 2" in first[2]
-    assert "built before the processes started" in first[3]
+    assert all("Build the loader in a dataloader hook" in rank[3] for rank in (first, second))
+    assert first[4] == first[1]
+    assert "must know its Trainer" in first[5]
 
 
 def test_a_forked_worker_leaves_a_discarded_process_group_alone(seen):

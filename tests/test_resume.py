@@ -98,6 +98,21 @@ def test_a_users_own_datamodule(tmp_path, reload):
     check_every_resume(tmp_path, OwnDataModule, reload_dataloaders_every_n_epochs=reload)
 
 
+class Unpacking(Recorder):
+    def training_step(self, batch, batch_idx):
+        return super().training_step(batch["only"] if isinstance(batch, dict) else batch, batch_idx)
+
+
+@pytest.mark.filterwarnings("ignore:You defined a `validation_step`")
+@pytest.mark.parametrize("pack", [lambda loader: loader, lambda loader: {"only": loader}])
+def test_a_loader_that_is_handed_to_fit(tmp_path, pack):
+    def loader():
+        return pack(data_module().train_dataloader())
+
+    assert fit(loader(), Unpacking()) == fit(data_module())
+    check_every_resume(tmp_path, loader, Unpacking)
+
+
 @pytest.mark.parametrize("limits", [{"max_epochs": 3}, {"max_epochs": -1, "max_steps": 30}])
 def test_resuming_after_every_single_step(tmp_path, limits):
     unbroken, path = fit(data_module(), **limits), None

@@ -1,5 +1,6 @@
 """The DataModule and the callbacks under a real Trainer, in one process."""
 
+import copy
 import csv
 import re
 import resource
@@ -147,6 +148,7 @@ class Stream(IterableDataset):
         (lambda: data_module(in_order=False), "in_order=False"),
         (lambda: data_module(shuffle=True), "'shuffle' is not a loader option"),
         (lambda: fit(ls.SamplingDataModule(Stream(), batch_size=2)), "IterableDataset"),
+        (lambda: fit(ls.SamplingDataModule(DataLoader([1]))), "the DataLoader's dataset"),
         (lambda: fit(data_module(labels=[0, 1])), "2 labels for 60 samples"),
         (lambda: fit(data_module("validated"), limit_val_batches=0), "needs a validation set"),
         (lambda: fit(data_module("progressive"), max_epochs=-1), "needs the length of the run"),
@@ -345,3 +347,42 @@ def test_sets_that_number_their_classes_differently_are_refused():
 def test_copies_cannot_straddle_a_split():
     with pytest.raises(ls.SamplingError, match="repeats samples"):
         ls.SplitDataModule(ls.RepeatDataset(numbered(), 2), batch_size=2).setup("fit")
+
+
+class Rereading(Recorder):
+    """As `update_bn`, or a plot of a batch, would."""
+
+    def reread(self, *_):
+        assert len(list(self.trainer.train_dataloader)) == 10
+
+    on_train_epoch_start = on_train_batch_end = on_train_epoch_end = on_train_end = reread
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_hooks_may_read_the_trainers_own_loader(workers):
+    data = data_module(num_workers=workers, persistent_workers=True)
+    assert fit(data, Rereading(), limit_train_batches=5) == fit(
+        data_module(), limit_train_batches=5
+    )
+
+
+def test_a_datamodule_can_be_copied_after_a_look_at_a_batch():
+    data = data_module(num_workers=1)
+    next(iter(data.train_dataloader()))
+    assert fit(copy.deepcopy(data)) == fit(data_module())
+
+
+class Wrapper:
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __len__(self):
+        return len(self.loader)
+
+    def __iter__(self):
+        yield from self.loader
+
+
+def test_a_wrapped_loader_must_show_its_sampler():
+    with pytest.raises(ls.SamplingError, match="hides its sampler"):
+        fit(Wrapper(data_module().train_dataloader()))

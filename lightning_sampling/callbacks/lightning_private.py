@@ -1,12 +1,18 @@
 """Everything that touches Lightning's private state. Each use is tested with a real Trainer."""
 
+import inspect
 import math
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.loops import fetchers
+from lightning.pytorch.loops.fit_loop import _FitLoop
+from lightning.pytorch.loops.loop import _Loop
+from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
 from lightning.pytorch.tuner.lr_finder import _LRCallback
 
@@ -17,6 +23,28 @@ _STAGES = ("ready", "started", "processed", "completed")
 
 class Idle:
     """Stands in for the batch of a rank that has run out of samples. No hook ever sees it."""
+
+
+# Who reads a loader
+
+
+class Fetch(NamedTuple):
+    trainer: Trainer
+    for_training: bool
+
+
+def current_fetch() -> Fetch | None:
+    """What one of a Trainer's loops wants of the caller; None if other code, such as a hook, asks.
+
+    Lightning tells a loader neither, so the call stack has to.
+    """
+    fetching = False
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals is vars(fetchers):
+            fetching = True
+        elif fetching and isinstance(loop := frame.f_locals.get("self"), _Loop):
+            return Fetch(loop.trainer, isinstance(loop, _FitLoop | _TrainingEpochLoop))
+    return None
 
 
 # Where the fit loop is

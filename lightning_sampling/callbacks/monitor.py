@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from lightning_sampling.callbacks.lightning_private import training_loaders
 from lightning_sampling.callbacks.sampling import training_sampler
 from lightning_sampling.core.arrays import Array, Ints
 from lightning_sampling.core.errors import SamplingError
@@ -120,9 +121,9 @@ class SamplingMonitor(Callback):
         self.names, self._tally = state_dict["names"], None
 
     def _start_tally(self, trainer: Trainer) -> _Tally:
-        sampler, loader = training_sampler(trainer), trainer.train_dataloader
-        if sampler is None or loader is None:
+        if (sampler := training_sampler(trainer)) is None:
             raise SamplingError("SamplingMonitor needs a SamplingDataModule or a SamplingLoader.")
+        [loader] = training_loaders(trainer)
         kept = getattr(loader, "class_breakdown" if self.by_class else "breakdown", None)
         breakdown = kept or Breakdown.of(sampler, loader.dataset)
         self.names = breakdown.labels.class_names

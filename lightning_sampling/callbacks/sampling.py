@@ -1,5 +1,6 @@
 """The callback that feeds the sampler, moves it across epochs, and keeps it in checkpoints."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,11 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch.utils.data import DataLoader
 
 from lightning_sampling.callbacks import lightning_private as private
-from lightning_sampling.callbacks.ranks import data_parallel_group, gather_objects
+from lightning_sampling.callbacks.ranks import (
+    check_ranks_agree,
+    data_parallel_group,
+    gather_objects,
+)
 from lightning_sampling.core.errors import SamplingError
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
@@ -146,6 +151,7 @@ class SamplingCallback(Callback):
         self.sampler = new
         if new is None or new is old:
             return
+        check_ranks_agree(trainer, new.fingerprint())
         new.prepare(run_length(trainer, len(new)), prefetch=0)
         if old is not None and trainer.global_step and old.fingerprint() == new.fingerprint():
             new.load_state_dict(old.state_dict())
@@ -216,11 +222,14 @@ def run_length(trainer: Trainer | None, steps_per_epoch: int) -> int | None:
         return trainer.max_epochs
     if trainer.max_steps <= 0:
         return None
-    limit = trainer.limit_train_batches
-    batches = (
-        min(limit, steps_per_epoch) if isinstance(limit, int) else int(limit * steps_per_epoch)
-    )
-    return -(-trainer.max_steps // max(1, -(-batches // trainer.accumulate_grad_batches)))
+    limits = trainer.limit_train_batches, trainer.accumulate_grad_batches
+    return epochs_to_reach(trainer.max_steps, steps_per_epoch, *limits)
+
+
+def epochs_to_reach(max_steps: int, steps_per_epoch: int, limit: float, accumulate: int) -> int:
+    """`limit` is as `limit_train_batches`: a number of batches, or as a float, a part of them."""
+    batches = min(limit, steps_per_epoch) if isinstance(limit, int) else limit * steps_per_epoch
+    return math.ceil(max_steps / max(1, math.ceil(int(batches) / accumulate)))
 
 
 def _datamodule(trainer: Trainer) -> Any:

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import Trainer
-from lightning.pytorch.trainer.states import TrainerFn
+from lightning.pytorch.trainer.states import TrainerStatus
 from torch.utils.data import Subset
 
 from lightning_sampling.callbacks import lightning_private as private
-from lightning_sampling.callbacks.ranks import check_ranks_agree, rank_options
-from lightning_sampling.callbacks.sampling import SamplingCallback, run_length
+from lightning_sampling.callbacks.ranks import rank_options
+from lightning_sampling.callbacks.sampling import SamplingCallback, run_length, training_sampler
 from lightning_sampling.core.arrays import checksum
 from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.core.labels import Labels
@@ -62,6 +62,13 @@ class _Loader:
         """Stop any persistent workers."""
         self._reader.close()
 
+    def _trainer_is_running(self) -> bool:
+        return self.trainer is not None and self.trainer.state.status == TrainerStatus.RUNNING
+
+    def _spare_reader(self) -> Reader:
+        """For a pass beside the Trainer's own, whose workers must be left alone."""
+        return Reader(self.dataset, self._reader.options)
+
 
 class SamplingLoader(_Loader):
     """Training batches, exact under any strategy and after any resume.
@@ -69,7 +76,7 @@ class SamplingLoader(_Loader):
     Args:
         dataset: any map-style dataset.
         sampler: a sampler's class, a `partial` of one, or a sampler that is built already.
-        trainer: in a DataModule, `self.trainer`. Leave it out in a loop of your own.
+        trainer: in a DataModule, `self.trainer`, which gives the rank and the run's length.
         labels: the labels, or the name of their column, if the dataset does not show them.
         options: `DataLoader` options, such as `num_workers` and `collate_fn`.
     """
@@ -99,7 +106,6 @@ class SamplingLoader(_Loader):
             if isinstance(rows := unwrapped(dataset), Subset):  # Labels can miss another split.
                 indices = np.asarray(rows.indices, np.int64)
                 sampler.data_settings = {"the training split": f"checksum {checksum(indices)}"}
-            check_ranks_agree(trainer, sampler.fingerprint())
         _check_size(sampler, dataset)
         _check_rank(sampler, trainer)
         sampler.prepare(run_length(trainer, len(sampler)), prefetch_of(options))
@@ -119,16 +125,13 @@ class SamplingLoader(_Loader):
         return len(self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator, because after a resume Lightning calls iter() before it sets the epoch.
-        _check_rank(self.sampler, self.trainer)
-        sampler, stop = self._positioned()
-        start = sampler.start_pass()
-        self._limit_prefetch(sampler.max_prefetch)
-        origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(start))
-        requests = zip(islice(sampler.batches(start), max(stop - start, 0)), origins, strict=False)
-        for step, batch in enumerate(self._reader(requests), start + 1):
-            sampler.step = step
-            yield batch
+        if (fetch := private.current_fetch()) is not None and fetch.for_training:
+            self.trainer = fetch.trainer  # Whether or not it was named.
+            SamplingCallback.attach(fetch.trainer)
+            return self._training_pass(fetch.trainer)
+        if fetch is not None or self._trainer_is_running():
+            return _read_pass(_rewound_copy(self.sampler), self._spare_reader())
+        return self._own_pass()
 
     def state_dict(self) -> dict[str, Any]:
         """For a loop of your own. Under a Trainer, `SamplingCallback` keeps the state."""
@@ -138,19 +141,21 @@ class SamplingLoader(_Loader):
         if state:
             self.sampler.load_state_dict(state)
 
-    def _positioned(self) -> tuple[GlobalBatchSampler, int]:
-        trainer, sampler = self.trainer, self.sampler
-        if trainer is None or trainer.state.finished or trainer.state.fn != TrainerFn.FITTING:
-            return sampler, len(sampler)
-        if trainer.train_dataloader is not self:
-            # Someone else reads the training set during a fit, which must not notice.
-            if isinstance(sampler, ClassPrioritySampler):
-                sampler.wait_for_losses()  # A gather in progress cannot be copied.
-            sampler = copy.deepcopy(sampler)
-            sampler.seek(sampler.epoch, 0)
-            return sampler, len(sampler)
-        sampler.seek(trainer.current_epoch, private.batches_done(trainer))
-        return sampler, int(min(len(sampler), trainer.num_training_batches))
+    def _training_pass(self, trainer: Trainer) -> Iterator[Any]:
+        # A generator: after a resume, Lightning calls iter() before it sets the epoch.
+        _check_trainer(trainer)
+        _check_rank(self.sampler, trainer)
+        if training_sampler(trainer) is not self.sampler:
+            raise SamplingError(
+                "What wraps this SamplingLoader hides its sampler from the Trainer. Return the "
+                "loader itself, or give the wrapper its `batch_sampler` as an attribute."
+            )
+        self.sampler.seek(trainer.current_epoch, private.batches_done(trainer))
+        yield from self._own_pass(int(min(len(self), trainer.num_training_batches)))
+
+    def _own_pass(self, stop: int | None = None) -> Iterator[Any]:
+        self._limit_prefetch(self.sampler.max_prefetch)
+        return _read_pass(self.sampler, self._reader, stop)
 
     def _limit_prefetch(self, most: int | None) -> None:
         options = self._reader.options
@@ -202,14 +207,47 @@ class EvaluationLoader(_Loader):
         return len(self.sampler) if self.trainer is None else self.sampler.most_steps
 
     def __iter__(self) -> Iterator[Any]:
-        _check_rank(self.sampler, self.trainer)
+        if (fetch := private.current_fetch()) is not None:
+            return self._pass_for(fetch.trainer)
+        return self._pass(self._spare_reader() if self._trainer_is_running() else self._reader)
+
+    def _pass_for(self, trainer: Trainer) -> Iterator[Any]:
+        # A generator, since an error within iter() would be lost in Lightning's teardown.
+        _check_rank(self.sampler, trainer)
+        if trainer is not self.trainer and self.sampler.num_replicas > 1:
+            raise SamplingError(
+                "On several devices, an EvaluationLoader must know its Trainer. Give it "
+                "trainer=self.trainer; for a DataModule inside another, set inner.trainer."
+            )
+        yield from self._pass(self._reader)
+        yield from [private.Idle()] * (len(self) - len(self.sampler))
+
+    def _pass(self, reader: Reader) -> Iterator[Any]:
         blocks = map(self.sampler.rows, range(len(self.sampler)))
-        yield from self._reader(
+        yield from reader(
             (np.arange(rows.start, rows.stop), (self._seed, "evaluation", rows.start))
             for rows in blocks
         )
-        if self.trainer is not None and self.trainer.state.stage is not None:
-            yield from [private.Idle()] * (len(self) - len(self.sampler))
+
+
+def _read_pass(
+    sampler: GlobalBatchSampler, reader: Reader, stop: int | None = None
+) -> Iterator[Any]:
+    start = sampler.start_pass()
+    batches = islice(sampler.batches(start), None if stop is None else max(stop - start, 0))
+    origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(start))
+    for step, batch in enumerate(reader(zip(batches, origins, strict=False)), start + 1):
+        sampler.step = step
+        yield batch
+
+
+def _rewound_copy(sampler: GlobalBatchSampler) -> GlobalBatchSampler:
+    """For whoever reads the training set beside a fit, which must not notice."""
+    if isinstance(sampler, ClassPrioritySampler):
+        sampler.wait_for_losses()  # A gather in progress cannot be copied.
+    sampler = copy.deepcopy(sampler)
+    sampler.seek(sampler.epoch, 0)
+    return sampler
 
 
 def with_labels(dataset: Any, labels: Any) -> Any:

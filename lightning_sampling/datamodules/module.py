@@ -82,8 +82,7 @@ class SamplingDataModule(LightningDataModule):
         self._datasets: dict[str, Any] = {}
         self._built_for: object = None
         if val is None and type(self) is SamplingDataModule:
-            # Lightning goes by whether the hook is overridden, and would warn of an unused loader.
-            vars(self)["val_dataloader"] = partial(LightningDataModule.val_dataloader, self)
+            self._hide_validation()
         self._loaders: dict[str, list[Any]] = {}
 
     def build_dataset(self, split: str) -> Any:
@@ -111,7 +110,10 @@ class SamplingDataModule(LightningDataModule):
         }
         check_ranks_agree(self.trainer, sizes)
         if stage == "fit":
-            self.train_dataloader()  # Builds the sampler, so that bad input fails here.
+            if self.dataset("val") is None:
+                self._hide_validation()
+            # This builds the sampler, so that bad input fails here.
+            check_ranks_agree(self.trainer, self.train_dataloader().sampler.fingerprint())
         sets = {
             f"{split} {name}".strip(): dataset
             for split in self._datasets
@@ -162,12 +164,23 @@ class SamplingDataModule(LightningDataModule):
 
     def preview(self, epoch: int = 0, epochs: int | None = None, devices: int = 1) -> Preview:
         """What the sampler will do in an epoch of a run of `epochs`. No sample is loaded."""
-        data = with_labels(self._training_set(), self.labels)
-        common = {**self._batch(), "seed": self.seed, "num_replicas": devices, "rank": 0}
-        sampler = build_sampler(self.sampler_factory, data, common)
+        sampler, data = self._trial_sampler(devices)
         sampler.prepare(epochs, prefetch=0)
         sampler.set_epoch(epoch)
         return Preview.of(sampler, data)
+
+    def steps_per_epoch(self, devices: int = 1) -> int:
+        return len(self._trial_sampler(devices)[0])
+
+    def _trial_sampler(self, devices: int) -> tuple[GlobalBatchSampler, Any]:
+        data = with_labels(self._training_set(), self.labels)
+        common = {**self._batch(), "seed": self.seed, "num_replicas": devices, "rank": 0}
+        return build_sampler(self.sampler_factory, data, common), data
+
+    def _hide_validation(self) -> None:
+        """Lightning goes by whether the hook is overridden, and would warn of an empty loader."""
+        if type(self).val_dataloader is SamplingDataModule.val_dataloader:
+            vars(self)["val_dataloader"] = partial(LightningDataModule.val_dataloader, self)
 
     def _training_set(self) -> Any:
         if (dataset := self.dataset("train")) is None:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from lightning.pytorch import Trainer
 
+from lightning_sampling.callbacks.lightning_private import training_loaders
 from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.datamodules.loader import SamplingLoader
 from lightning_sampling.samplers.breakdown import Breakdown
@@ -36,7 +37,7 @@ class ClassPrior:
 
         Give `num_classes` if the last classes might be absent from the training set.
         """
-        loader = trainer.train_dataloader
+        loader = next(iter(training_loaders(trainer)), None)
         if not isinstance(loader, SamplingLoader):
             raise SamplingError(
                 "ClassPrior.of needs a fit on a SamplingDataModule or SamplingLoader."

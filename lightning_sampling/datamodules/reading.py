@@ -51,6 +51,8 @@ def check_options(options: Mapping[str, Any]) -> None:
 
 
 def check_dataset(dataset: Any) -> None:
+    if isinstance(dataset, DataLoader):
+        raise SamplingError("Give the DataLoader's dataset: the loader is built here.")
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
         raise SamplingError(
             f"{type(dataset).__name__} is not a map-style dataset: a sampler needs __len__ and "
@@ -118,6 +120,10 @@ class Reader:
 
     def close(self) -> None:
         self._loader = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as `ddp_spawn` makes, has neither workers nor a pass in progress."""
+        return vars(self) | {"_requests": _Requests(), "_loader": None}
 
 
 class _Requests:
