@@ -25,16 +25,16 @@ from lightning_sampling.app.train import train
 
 SEEDS = range(5)
 TABLES = "satimage", "kc1", "yeast1", "abalone19"
+NAMES = "shuffle weighted balanced sqrt progressive priority pk cbgs repeat_factor"
 PRESETS = [
-    *(
-        f"sampler={name}"
-        for name in ("shuffle", "weighted", "balanced", "sqrt", "progressive", "priority")
-    ),
+    *(f"sampler={name}" for name in NAMES.split()),
     "sampler=concat sampler.samples_per_subset=null sampler.power=0",
     "experiment=crt",
     "model.loss=logit_adjusted",
 ]
 FASHION_ONLY = [
+    "sampler=group",
+    "sampler=ratio sampler.ratio={0:1,1:1,2:1,3:1,4:1,5:1,6:1,7:1,8:1,9:1}",
     "sampler=priority sampler.mix=linear sampler.prior_weight=1",
     "sampler=weighted model.input_noise=0.2",
     "experiment=fashion_lt_best",
@@ -47,7 +47,7 @@ def run(overrides):
         tempfile.TemporaryDirectory() as folder,
         initialize_config_dir(str(CONFIG_DIR), version_base="1.3"),
     ):
-        quiet = f"output_dir={folder} trainer.enable_progress_bar=false ~callbacks.progress"
+        quiet = f"output_dir={folder} trainer.enable_progress_bar=false"
         with contextlib.redirect_stdout(io.StringIO()):
             train(compose("train", f"{overrides} {quiet}".split()))
         return json.loads(Path(folder, "metrics.json").read_text())
@@ -62,19 +62,15 @@ def balanced(runs):
 
 
 def by_case(pool, cases):
-    results = pool.map(
-        run, [case.format(seed=seed) for case in cases for seed in SEEDS], chunksize=1
-    )
+    jobs = [f"{case} seed={seed}" for case in cases for seed in SEEDS]
+    results = pool.map(run, jobs, chunksize=1)
     return [results[at : at + len(SEEDS)] for at in range(0, len(results), len(SEEDS))]
 
 
 def fashion(pool):
     heading("Fashion-MNIST-LT", "Overrides", "Imbalance 100", "Imbalance 10")
-    for recipe in reversed(PRESETS + FASHION_ONLY):
-        cases = [
-            f"data=fashion_mnist data.imbalance={factor} seed={{seed}} {recipe}"
-            for factor in (100, 10)
-        ]
+    for recipe in PRESETS + FASHION_ONLY:
+        cases = [f"data=fashion_mnist data.imbalance={factor} {recipe}" for factor in (100, 10)]
         row(f"`{recipe}`", *map(balanced, by_case(pool, cases)))
 
 
@@ -101,7 +97,7 @@ def tables(pool):
             "class-weighted logistic regression",
             *(spread([logistic_regression(p, s) for s in SEEDS]) for p in paths),
         )
-        common = "data=table data.label=label data.source=label seed={seed} data.split_seed={seed}"
+        common = "data=table data.label=label data.source=label data.split_seed=${seed}"
         for recipe in [*PRESETS, "sampler=ratio"]:
             results = by_case(pool, [f"{common} data.path={path} {recipe}" for path in paths])
             row(f"`{recipe}`", *map(balanced, results))

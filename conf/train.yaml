@@ -13,7 +13,7 @@ seed: 0
 preview: false  # print what the sampler will do, and stop
 ckpt_path: null  # resume from this checkpoint
 weights: null  # or start afresh from its weights
-monitor: val/balanced_accuracy  # chooses the best checkpoint, and is what a sweeper maximises
+monitor: val/balanced_accuracy  # chooses the best checkpoint, and is what a sweeper gets
 output_dir: ${hydra:runtime.output_dir}
 
 hydra:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
+from PIL import Image
 from sklearn.metrics import (
     average_precision_score,
     balanced_accuracy_score,
@@ -51,7 +52,8 @@ def weights(folder, name="last"):
         "sampler=priority sampler.source=validation sampler.signal=entropy",
         "sampler=sqrt model.loss=logit_adjusted model.decision=natural",
         "sampler=balanced model.loss=importance_weighted model.decision=balanced",
-        "logger=tensorboard trainer.precision=bf16-mixed",
+        "logger=tensorboard trainer.precision=bf16-mixed +trainer.gradient_clip_val=1",
+        "trainer.enable_progress_bar=false",
         "model=classifier model.net._target_=lightning_sampling.app.nets.MLP",
     ],
 )
@@ -253,3 +255,57 @@ def test_settings_that_would_be_ignored_are_refused(tmp_path):
     with pytest.raises(ls.SamplingError, match="Nothing reads the setting 'epochs'"):
         trained(tmp_path, "+epochs=2")
     assert trained(tmp_path, "data.num_workers=1", epochs=4)["train/samples"] == 4 * 7 * 48
+
+
+@pytest.mark.parametrize("recipe", ["sampler=priority", "experiment=crt"])
+def test_schedules_end_at_max_steps(tmp_path, recipe):
+    by_steps = trained(tmp_path / "steps", recipe, "trainer.max_steps=35", epochs=30)
+    assert by_steps == trained(tmp_path / "epochs", recipe, epochs=5)
+
+
+def test_an_error_as_the_monitor_keeps_its_lowest(tmp_path):
+    metrics = trained(tmp_path, "monitor=val/calibration_error", epochs=6)
+    [log] = tmp_path.glob("logs/**/metrics.csv")
+    errors = [float(error) for row in rows_of(log) if (error := row["val/calibration_error"])]
+    assert metrics["val/calibration_error"] == pytest.approx(min(errors))
+
+
+def arrays(folder, features, labels):
+    np.save(folder / "x.npy", features)
+    np.save(folder / "y.npy", labels)
+    return (
+        "data=arrays",
+        f"data.dataset.features={folder}/x.npy",
+        f"data.dataset.labels={folder}/y.npy",
+    )
+
+
+def test_array_labels_may_be_any_numbers_in_a_column(tmp_path):
+    labels = 1 + (np.arange(100)[:, None] > 70)
+    assert trained(tmp_path, *arrays(tmp_path, labels - 1.5, labels))["test/auroc"] == 1
+    assert [row["class"] for row in rows_of(tmp_path / "classes.csv")] == ["1", "2"]
+
+
+def test_a_nan_among_the_inputs_gives_no_scores(tmp_path):
+    features = np.where(np.arange(100) % 10, 1, np.nan)[:, None]
+    with pytest.raises(ls.SamplingError, match="inputs hold NaN"):
+        trained(tmp_path, *arrays(tmp_path, features, np.arange(100) % 2))
+
+
+def test_a_run_resumes_on_moved_files_but_not_on_other_contents(tmp_path):
+    features, labels = np.arange(100.0)[:, None], np.arange(100) % 2
+    trained(tmp_path, *arrays(tmp_path, features, labels))
+    (moved := tmp_path / "moved").mkdir()
+    assert trained(tmp_path, *arrays(moved, features, labels), epochs=4)["train/samples"] == 4 * 48
+    with pytest.raises(ls.SamplingError, match="features is a file with checksum"):
+        trained(tmp_path, *arrays(tmp_path, -features, labels))
+
+
+def test_a_run_does_not_resume_on_other_images(tmp_path):
+    images = write_images(tmp_path) / "images"
+    options = "data=images", f"data.path={images}", "data.transform.size=4", "data.batch_size=4"
+    trained(tmp_path, *options, epochs=1)
+    for path in images.glob("dog/*.png"):
+        Image.new("L", (5, 5)).save(path)
+    with pytest.raises(ls.SamplingError, match="the images is checksum"):
+        trained(tmp_path, *options)

@@ -249,3 +249,45 @@ def test_collate_errors(collate, samples, message):
 def test_an_object_field_is_a_list():
     images = [Image.new("L", (1, 1)), Image.new("L", (2, 2))]
     assert ls.Collate()([(image, 0) for image in images])[0] == images
+
+
+def test_a_wrapper_with_labels_of_its_own_is_believed():
+    inner = ls.ArrayDataset(np.arange(4))
+
+    class Relabelled(Subset):
+        targets = (7, 7, 8, 8)
+
+    class Showing(Subset):
+        targets = inner.targets
+
+    assert ls.find_labels(Relabelled(inner, [3, 2, 1, 0])).classes == [7, 8]
+    assert ls.find_labels(Showing(inner, [3, 2, 1, 0])).codes.tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("sample", [{"x": 1, "y": 0}, (torch.zeros(3), 0)])
+def test_a_list_of_samples_is_not_taken_for_labels(sample):
+    with pytest.raises(ls.SamplingError, match="If this is a list of samples"):
+        ls.find_labels([sample] * 4)
+
+
+def test_a_number_never_means_a_position_among_classes_named_by_numbers():
+    data = ls.ArrayDataset(np.array([0, 0, 1]), classes=["1", "2"])
+    with pytest.raises(ls.SamplingError, match="names 0, which is not among '1', '2'"):
+        ls.RatioSampler(data, {0: 3, 1: 1}, batch_size=4)
+
+
+def test_a_frame_of_mixed_types_becomes_numbers():
+    frame = np.array([[0.5, True], [1.5, False]], object)
+    assert ls.ArrayDataset(frame, [0, 1])[0][0].tolist() == [0.5, 1]
+    with pytest.raises(ls.SamplingError, match="Only the last array may hold text"):
+        ls.ArrayDataset(["a", "b"], [0, 1])
+
+
+def test_times_as_text_must_be_iso():
+    def latest(times):
+        data = ls.ArrayDataset(np.arange(4) % 2)
+        return ls.SplitDataModule(data, times=times, val_size=0, test_size=0.25).rows("test")
+
+    assert latest(["2024-01-02", "2024-01-03 10:00", "2024-01-03T09:00", "2023-12-31"]) == [1]
+    with pytest.raises(ls.SamplingError, match="no ISO date"):
+        latest(["31/01/2023", "01/02/2024", "05/01/2023", "06/01/2023"])

@@ -163,3 +163,25 @@ def test_fashion_mnist_downloads_and_checks(tmp_path, monkeypatch):
     monkeypatch.setattr(fashion_mnist, "SHA256", sums)
     assert ls.find_labels(data.dataset("train")).counts[[0, -1]].tolist() == [5, 1]
     assert (len(data.dataset("test")), data.class_names[1]) == (60, "Trouser")
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.int32, np.uint16])
+def test_deep_images_on_another_scale_need_their_white(tmp_path, kind):
+    Image.fromarray(np.array([[0, 200]], kind)).save(path := str(tmp_path / "a.tif"))
+    with pytest.raises(ls.SamplingError, match=r"run from 0 to 200.*Set white"):
+        load_image(path)
+    assert load_image(path, "L", white=255).getpixel((1, 0)) == 200
+
+
+def test_twelve_bits_in_sixteen_are_announced(tmp_path):
+    Image.fromarray(np.array([[4095]], np.uint16)).save(path := str(tmp_path / "a.png"))
+    with pytest.warns(DataWarning, match="only 12 bits"):
+        load_image(path)
+    data = ls.ImageDataModule(predict_path=path, white=4095, eval_transform=np.asarray)
+    assert data.dataset("predict")[0][0].tolist() == [[[255] * 3]]
+
+
+def test_a_class_folder_may_differ_in_case_between_splits(tmp_path):
+    train, test = (write_images(tmp_path / split) / "images" for split in ("train", "test"))
+    (test / "cat").rename(test / "Cat")
+    assert ls.ImageDataModule(str(train), test_path=str(test)).class_names == ["cat", "dog"]

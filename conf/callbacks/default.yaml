@@ -9,7 +9,7 @@ best:
   dirpath: ${output_dir}/checkpoints
   filename: best
   monitor: ${monitor}
-  mode: max
+  mode: null  # min for an error or a loss, else max
   enable_version_counter: false
 last:
   _target_: lightning_sampling.app.checkpoints.LastCheckpoint

@@ -17,6 +17,7 @@ exact_labels: false
 encoding: utf-8
 date_order: null
 mode: RGB
+white: null  # the brightest value of images with over 8 bits, such as 4095
 transform:
   _target_: lightning_sampling.ImageTransform
   size: 64

@@ -112,8 +112,10 @@ class Classifier(LightningModule):
         return outputs | self._entropy(logits)
 
     def configure_optimizers(self) -> Any:
+        # Under mixed precision, Lightning refuses to clip a fused optimiser's gradients.
+        fused = not self.trainer.gradient_clip_val
         optimiser = torch.optim.AdamW(
-            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused
         )
         steps = self.trainer.estimated_stepping_batches
         if self.retrain_head_at and (self.trainer.max_epochs or 0) < 2:
@@ -170,10 +172,10 @@ class Classifier(LightningModule):
 
     def interpret(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities at the true class frequencies, and the class that `decision` picks."""
+        _check_finite(logits)
+        scale, bias = (v.to(logits.device) for v in (self.calibration_scale, self.calibration_bias))
         balanced = self._balanced(logits.float())
-        natural = balanced * self.calibration_scale.to(logits.device) + self.calibration_bias.to(
-            logits.device
-        )
+        natural = balanced * scale + bias
         ranked = {"trained": logits, "balanced": balanced, "natural": natural}[self.decision]
         return natural.softmax(-1), ranked.argmax(-1)
 
@@ -194,6 +196,7 @@ class Classifier(LightningModule):
     def on_validation_epoch_end(self) -> None:
         logits, labels = self._gather_outputs()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            _check_finite(logits)
             natural = (self.train_counts / self.train_counts.sum()).cpu()
             scale, bias = fit_calibration(self._balanced(logits), labels, natural)
             self.calibration_scale.copy_(scale)
@@ -227,6 +230,15 @@ class Classifier(LightningModule):
                 sync_dist=True,
             )
         return probabilities, predicted, labels
+
+
+def _check_finite(logits: Tensor) -> None:
+    """The argmax of NaN is class 0, from which plausible scores would follow."""
+    if not logits.isfinite().all():
+        raise SamplingError(
+            "The network's outputs are not finite. Either inputs hold NaN or infinity, and need "
+            "filling in; or training has diverged, and needs scaled inputs or a lower model.lr."
+        )
 
 
 def _joined(pairs: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

@@ -17,14 +17,19 @@ def plain(config: Any) -> Any:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
 
 
+def factory(config: Any, **overrides: Any) -> Any:
+    """A `partial` of a config's target, with plain dicts and lists as its arguments."""
+    return instantiate(plain(config), _partial_=True, _convert_="all", **overrides)
+
+
 def build(config: Any, **arguments: Any) -> Any:
     """Instantiate a config. `arguments` bypass Hydra, which would parse "${...}" in their text."""
-    return instantiate(plain(config), _partial_=True, _convert_="all")(**arguments)
+    return factory(config)(**arguments)
 
 
 def build_offering(config: Any, **offers: Any) -> Any:
     """Instantiate a config, adding the `offers` that its target names and it does not set."""
-    make = instantiate(plain(config), _partial_=True, _convert_="all")
+    make = factory(config)
     names = inspect.signature(make.func).parameters.keys() - make.keywords.keys()
     return make(**{name: value for name, value in offers.items() if name in names})
 

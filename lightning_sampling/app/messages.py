@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 from hydra.errors import InstantiationException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -19,6 +19,12 @@ _NOISE = (
     r"The number of training batches .* is smaller than the logging interval",
     r"Checkpoint directory .* exists and is not empty",
 )
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    """Print on one rank of each node, even before a Trainer exists."""
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        print(text, file=file)
 
 
 @contextmanager
@@ -33,8 +39,8 @@ def plain_messages() -> Iterator[None]:
         def show_briefly(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
             if not issubclass(category, DataWarning):
                 show(message, category, *where, **more)
-            elif os.environ.get("LOCAL_RANK", "0") == "0":
-                print(f"Note: {message}", file=sys.stderr)
+            else:
+                say(f"Note: {message}", sys.stderr)
 
         warnings.showwarning = show_briefly
         try:

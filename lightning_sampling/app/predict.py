@@ -13,11 +13,12 @@ from lightning_sampling.app.config import build
 from lightning_sampling.app.files import write_predictions
 from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.datamodules.splitting import load_arrays
+from lightning_sampling.datamodules.table import TableDataModule
 
 _RECIPE_KEY = "lightning_sampling_data"
 _KEPT_OPTIONS = {
     "lightning_sampling.TableDataModule": (),
-    "lightning_sampling.ImageDataModule": ("eval_transform", "mode"),
+    "lightning_sampling.ImageDataModule": ("eval_transform", "mode", "white"),
 }
 _SAFE_TARGETS = {
     *_KEPT_OPTIONS,
@@ -68,14 +69,14 @@ def predict(
     model = Classifier(**settings | ({"decision": decision} if decision else {}))
     model.load_state_dict(checkpoint["state_dict"])
 
-    is_table = "TableDataModule" in checkpoint
+    is_table = TableDataModule.checkpoint_key in checkpoint
     options |= {"batch_size": batch_size or (4096 if is_table else 64)}
     if recipe["_target_"] in _KEPT_OPTIONS:
         data = build(recipe, predict_path=inputs, **options)
     else:
         data = build(recipe, predict=_arrays(inputs, settings["input_shape"]), **options)
     if is_table:
-        data.load_state_dict(checkpoint["TableDataModule"])
+        data.load_state_dict(checkpoint[TableDataModule.checkpoint_key])
 
     trainer = Trainer(devices=1, logger=False, enable_checkpointing=False)
     batches: Any = trainer.predict(model, data)

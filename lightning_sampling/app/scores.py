@@ -27,7 +27,7 @@ def score(
     recall = recalls(predicted, labels, classes)
     support, claimed = (torch.bincount(values, minlength=classes) for values in (labels, predicted))
     present = support > 0
-    confidence, likeliest = probabilities.nan_to_num(1 / classes).max(dim=1)
+    confidence, likeliest = probabilities.max(dim=1)
     scores = {
         "accuracy": (predicted == labels).float().mean(),
         "balanced_accuracy": recall[present].mean(),
@@ -56,7 +56,7 @@ def fit_calibration(logits: Tensor, labels: Tensor, natural: Tensor) -> tuple[Te
     its rare samples is not. This is bias-corrected temperature scaling (Alexandari et al., 2020).
     """
     with torch.inference_mode(False), torch.enable_grad():
-        logits, labels = _thinned(logits.nan_to_num(), labels)
+        logits, labels = _thinned(logits, labels)
         natural = natural.clone()
         support = torch.bincount(labels, minlength=len(natural))
         weights = (natural / support.clamp_min(1))[labels]

@@ -1,6 +1,8 @@
 """Catch settings that would be silently ignored."""
 
-from collections.abc import Iterator, Mapping
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -8,6 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from lightning_sampling.app.config import plain
 from lightning_sampling.core.errors import SamplingError
+from lightning_sampling.datamodules.images import ImageDataModule
+from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.reading import OPTION_DEFAULTS
 from lightning_sampling.samplers.state import differences
 
@@ -17,7 +21,10 @@ _TOP_LEVEL = {
     *("seed", "preview", "ckpt_path", "weights", "monitor", "output_dir"),
 }
 # These may change with the machine. The sampler checks the global batch for itself.
-_MOVABLE = (*OPTION_DEFAULTS, "batch_size", "path", "root", "features", "labels")
+_MOVABLE = {*OPTION_DEFAULTS, "batch_size", "global_batch_size", "eval_batch_size", "root"}
+# Files may move too, so they are told apart by what they hold.
+_PATHS = {"path", "val_path", "test_path", "features", "labels"}
+_BLOCKS, _BLOCK_BYTES, _IMAGES = 256, 1 << 14, 16
 
 
 def check_top_level(config: DictConfig) -> None:
@@ -34,9 +41,17 @@ def check_top_level(config: DictConfig) -> None:
 class SavedSettings(Callback):
     """Keeps the model's and the data's settings in checkpoints, to compare on a resume."""
 
-    def __init__(self, config: DictConfig) -> None:
+    def __init__(self, config: DictConfig, data: SamplingDataModule) -> None:
         groups = {group: plain(config[group]) for group in ("model", "data")}
-        self.settings = {key: value for key, value in _flat(groups) if not key.endswith(_MOVABLE)}
+        self.settings = {
+            key: _described(value) if key.startswith("data.") and name in _PATHS else value
+            for key, value in _flat(groups)
+            if (name := key.rpartition(".")[2]) not in _MOVABLE
+        }
+        if isinstance(data, ImageDataModule):
+            files = data.dataset("train").dataset.paths
+            some = (files[at] for at in range(0, len(files), len(files) // _IMAGES + 1))
+            self.settings["the images"] = f"checksum {_checksum(some)}"
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -62,3 +77,22 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from _flat(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def _described(path: Any) -> Any:
+    if not isinstance(path, str) or not os.path.exists(found := os.path.expanduser(path)):
+        return path
+    return "a folder" if os.path.isdir(found) else f"a file with checksum {_checksum([found])}"
+
+
+def _checksum(paths: Iterable[str]) -> str:
+    """Of small files whole, and of large ones from their size and evenly spaced blocks."""
+    total = 0
+    for path in paths:
+        size = os.path.getsize(path)
+        total = zlib.crc32(str(size).encode(), total)
+        with open(path, "rb") as file:
+            for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
+                file.seek(start)
+                total = zlib.crc32(file.read(_BLOCK_BYTES), total)
+    return f"{total:08x}"

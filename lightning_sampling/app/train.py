@@ -2,21 +2,21 @@
 
 import json
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from hydra.utils import instantiate
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from omegaconf import DictConfig
 
 from lightning_sampling.app.checkpoints import AtomicCheckpointIO, read_checkpoint
 from lightning_sampling.app.classifier import Classifier
-from lightning_sampling.app.config import build, plain
+from lightning_sampling.app.config import build, factory, plain
+from lightning_sampling.app.messages import say
 from lightning_sampling.app.predict import DataRecipe
 from lightning_sampling.app.report import RunReport, saved_monitor
 from lightning_sampling.app.settings import SavedSettings, check_top_level
+from lightning_sampling.callbacks.sampling import epochs_to_reach
 from lightning_sampling.core.errors import SamplingError, listing, whole_number
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
@@ -32,10 +32,13 @@ def train(config: DictConfig) -> float | None:
         preview(data, config)
         return None
     folder = Path(config.output_dir)
-    checkpoint = _resume_from(config, folder)
-    model, trainer = build_model(config, data), build_trainer(config, folder)
+    settings = SavedSettings(config, data)
+    checkpoint = _resume_from(config, folder, settings)
+    model, trainer = build_model(config, data), build_trainer(config, folder, settings)
+    if config.trainer.max_steps > 0:
+        trainer.fit_loop.max_epochs = _epochs_of_run(config, data, trainer.world_size)
     if isinstance(data, SplitDataModule):
-        _say(data.describe())
+        say(data.describe())
     trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
 
     best = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
@@ -53,14 +56,13 @@ def build_data(config: DictConfig) -> SamplingDataModule:
     options = plain(config.data)
     if options.get("batch_size") is not None:
         options["global_batch_size"] = None  # The default gives way to what the user typed.
-    sampler = instantiate(plain(config.sampler), _partial_=True, _convert_="all")
-    data: SamplingDataModule = build(options, sampler=sampler)
+    data: SamplingDataModule = build(options, sampler=factory(config.sampler))
     return data
 
 
 def build_model(config: DictConfig, data: SamplingDataModule) -> LightningModule:
     options = plain(config.model)
-    make = instantiate(options, _partial_=True, _convert_="all", _recursive_="net" not in options)
+    make = factory(options, _recursive_="net" not in options)
     is_reference = isinstance(make.func, type) and issubclass(make.func, Classifier)
     model: LightningModule = make(**_describe(data)) if is_reference else make()
     if config.weights:
@@ -74,8 +76,13 @@ def build_model(config: DictConfig, data: SamplingDataModule) -> LightningModule
     return model
 
 
-def build_trainer(config: DictConfig, folder: Path) -> Trainer:
-    callbacks = [build(callback) for callback in plain(config.callbacks).values() if callback]
+def build_trainer(config: DictConfig, folder: Path, settings: SavedSettings) -> Trainer:
+    wanted = {name: options for name, options in plain(config.callbacks).items() if options}
+    if not config.trainer.enable_progress_bar:
+        wanted.pop("progress", None)
+    if (best := wanted.get("best")) and best["mode"] is None:
+        best["mode"] = "min" if best["monitor"].endswith(("error", "loss")) else "max"
+    callbacks = list(map(build, wanted.values()))
     title = config.sampler._target_.rpartition("lightning_sampling.")[2]
     options = [
         f"{name}={value}"
@@ -85,7 +92,7 @@ def build_trainer(config: DictConfig, folder: Path) -> Trainer:
     callbacks += [
         RunReport(folder, f"{title}  {', '.join(options)}"),
         DataRecipe(plain(config.data)),
-        SavedSettings(config),
+        settings,
     ]
     logger = build(config.logger) if config.get("logger") else False
     trainer: Trainer = build(
@@ -96,16 +103,23 @@ def build_trainer(config: DictConfig, folder: Path) -> Trainer:
 
 def preview(data: SamplingDataModule, config: DictConfig) -> None:
     """Print the first epoch, and the last if a schedule makes it differ."""
-    epochs, devices = max(config.trainer.max_epochs or 0, 0) or None, config.trainer.devices
+    devices = config.trainer.devices
     count = len(devices) if hasattr(devices, "__iter__") and devices != "auto" else devices
     replicas = (count if isinstance(count, int) and count > 0 else 1) * config.trainer.num_nodes
+    epochs = max(_epochs_of_run(config, data, replicas) or 0, 0) or None
     first, last = (data.preview(epoch, epochs, replicas) for epoch in (0, (epochs or 1) - 1))
     print(first if np.allclose(first.shares, last.shares) else f"{first}\n\n{last}")
 
 
-def _say(text: str) -> None:
-    if os.environ.get("LOCAL_RANK", "0") == "0":
-        print(text)
+def _epochs_of_run(config: DictConfig, data: SamplingDataModule, replicas: int) -> int | None:
+    """Schedules and the second stage span `max_epochs`, which must not lie beyond `max_steps`."""
+    options = plain(config.trainer)
+    epochs: int | None = options["max_epochs"]
+    if options["max_steps"] <= 0:
+        return epochs
+    limits = options.get("limit_train_batches") or 1.0, options["accumulate_grad_batches"]
+    needed = epochs_to_reach(options["max_steps"], data.steps_per_epoch(replicas), *limits)
+    return needed if epochs is None or epochs < 0 else min(epochs, needed)
 
 
 def _is_notable(name: str, value: Any) -> bool:
@@ -131,16 +145,16 @@ def _describe(data: Any) -> dict[str, Any]:
     }
 
 
-def _resume_from(config: DictConfig, folder: Path) -> str | None:
+def _resume_from(config: DictConfig, folder: Path, settings: SavedSettings) -> str | None:
     """The folder's own progress comes first, so that a requeued command does not start over."""
     last = folder / "checkpoints" / "last.ckpt"
     path = str(last) if last.exists() else config.ckpt_path
     if path:
         checkpoint = read_checkpoint(path)
-        SavedSettings(config).check(checkpoint, path)
+        settings.check(checkpoint, path)
         over = checkpoint["epoch"] + 1 == config.trainer.max_epochs
         note = ", in its last epoch; raise trainer.max_epochs to train on" if over else ""
-        _say(f"Resuming from {path} at step {checkpoint['global_step']:,}{note}.")
+        say(f"Resuming from {path} at step {checkpoint['global_step']:,}{note}.")
     return path or None
 
 

@@ -13,6 +13,7 @@ from lightning_sampling.core.arrays import Array, Floats, Ints, checksum, chunks
 from lightning_sampling.core.errors import SamplingError, listing, number, within_limit
 
 _MAX_TABLE = 1 << 20
+_FOR_SAMPLES = "If this is a list of samples, pass their labels=... to the DataModule."
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +132,10 @@ def weights_by_name(
 ) -> Floats:
     """Order a user's mapping by `keys`, for which `names` may stand. It must list each once."""
     position: dict[Any, int] = {name: index for index, name in enumerate(names)}
-    if all(str(key) in position for key in given):  # So that 1 finds the class called "1".
-        position = {key: position[str(key)] for key in given}
+    # 1 means the class called "1". Where numbers serve as names, it never means a position.
+    numbered = any(name.isdigit() and name != str(k) for k, name in zip(keys, names, strict=True))
+    if numbered or all(str(key) in position for key in given):
+        position = {key: position[str(key)] for key in given if str(key) in position}
     else:
         position |= {key: index for index, key in enumerate(keys)}
     weights = np.full(len(keys), np.nan)
@@ -156,7 +159,8 @@ def _code_type(count: int) -> np.dtype[Any]:
 
 def _as_column(values: Any) -> Array:
     several = (
-        "Each sample needs one label. For multi-label data, use RepeatFactorSampler or CBGSSampler."
+        "Each sample needs one label. For multi-label data, use RepeatFactorSampler or "
+        f"CBGSSampler. {_FOR_SAMPLES}"
     )
     try:
         array = np.asarray(values)
@@ -215,8 +219,10 @@ def _sorted(labels: set[Any]) -> list[Any]:
 def _encode_objects(values: Sequence[Any]) -> Labels:
     try:
         distinct = set(values)
-    except TypeError:
-        return encode(_as_column(list(values)))
+    except TypeError as error:
+        if (column := _as_column(list(values))).dtype == object:
+            raise SamplingError(f"{values[0]!r:.60} is not a label. {_FOR_SAMPLES}") from error
+        return encode(column)
     if any(map(_is_missing, distinct)):
         raise _missing(next(row for row, label in enumerate(values) if _is_missing(label)))
     classes = _sorted(distinct)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from lightning_sampling.datasets.class_names import name_classes
 from lightning_sampling.datasets.images import ImageDataset, ImageTransform, PackedStrings
 from lightning_sampling.datasets.splits import SPLITS
 from lightning_sampling.datasets.tables import TableFormat, Tables
+from lightning_sampling.datasets.text import fold
 
 
 class ImageDataModule(SplitDataModule):
@@ -30,6 +32,7 @@ class ImageDataModule(SplitDataModule):
         predict_path: a folder of images to predict, or one image.
         transform, eval_transform: from a Pillow image to a tensor; by default `ImageTransform()`.
         mode: "RGB", or "L" for greyscale.
+        white: the brightest value of images with over 8 bits; by default 65535, or 1 for floats.
         exact_labels, encoding, date_order: as in `TableDataModule`.
         options: as in `SplitDataModule`.
     """
@@ -50,6 +53,7 @@ class ImageDataModule(SplitDataModule):
         transform: Callable[[Any], Any] | None = None,
         eval_transform: Callable[[Any], Any] | None = None,
         mode: str = "RGB",
+        white: float | None = None,
         exact_labels: bool = False,
         encoding: str = "utf-8",
         date_order: str | None = None,
@@ -61,7 +65,7 @@ class ImageDataModule(SplitDataModule):
         super().__init__(**options)
         given = {"train": path, "val": val_path, "test": test_path}
         self.paths = {split: os.path.expanduser(path) for split, path in given.items() if path}
-        self.root, self.predict_path, self.mode = root, predict_path, mode
+        self.root, self.predict_path, self.mode, self.white = root, predict_path, mode, white
         self.label, self.file, self.exact_labels = label, file, exact_labels
         self.group, self.time, self.split = group, time, split
         self.format = TableFormat(encoding, date_order=date_order)
@@ -84,15 +88,16 @@ class ImageDataModule(SplitDataModule):
 
     def build_dataset(self, split: str) -> Any:
         transform = self._transforms[split != "train"]
+        images = partial(ImageDataset, transform=transform, mode=self.mode, white=self.white)
         if split == "predict":
             if self.predict_path is None:
                 return super().build_dataset(split)
             if os.path.isfile(self.predict_path):
-                return ImageDataset("", [self.predict_path], transform, mode=self.mode)
+                return images("", [self.predict_path])
             names = PackedStrings(image_files.list_images(self.predict_path))
-            return ImageDataset(self.predict_path, names, transform, mode=self.mode)
+            return images(self.predict_path, names)
         files, labels, rows = self._loaded
-        whole = ImageDataset("", files, transform, labels.codes, labels.names, self.mode)
+        whole = images("", files, targets=labels.codes, classes=labels.names)
         return Subset(whole, rows[split]) if len(rows[split]) else None
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
@@ -108,7 +113,8 @@ class ImageDataModule(SplitDataModule):
         if in_folders:
             found = image_files.split_folders(paths["train"])
             paths = found | paths | {"train": found["train"]}
-        files, texts, given = [], [], []
+        texts: list[str] = []
+        files, given = [], []
         for split, path in paths.items():
             if os.path.isdir(path):
                 root, (names, classes) = path, image_files.read_class_folders(path)
@@ -120,7 +126,7 @@ class ImageDataModule(SplitDataModule):
                 root = self._root_of(path)
                 names, classes = image_files.read_list_file(path, root)
             files += _below(root, names)
-            texts += classes
+            texts += classes if self.exact_labels else _spelt_as(texts, classes)
             given.append(np.full(len(names), SPLITS.index(split), np.uint8))
         spelt = encode(texts)
         labels = name_classes(
@@ -143,6 +149,14 @@ class ImageDataModule(SplitDataModule):
 def _below(root: str, names: Sequence[str]) -> list[str]:
     base = os.path.join(root, "")
     return [name if os.path.isabs(name) else base + name for name in names]
+
+
+def _spelt_as(earlier: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """The folder test/Cat holds the class of train/cat."""
+    known = dict.fromkeys(earlier)
+    by_fold = {fold(name): name for name in known}
+    respelt = {name: by_fold.get(fold(name), name) for name in set(classes) - known.keys()}
+    return [respelt.get(name, name) for name in classes]
 
 
 def _refuse_repeats(files: Sequence[str]) -> None:

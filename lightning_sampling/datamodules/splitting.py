@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Subset
 
+from lightning_sampling.core.arrays import Array
 from lightning_sampling.core.errors import SamplingError
 from lightning_sampling.core.labels import Labels
 from lightning_sampling.datamodules.loader import with_labels
@@ -64,7 +65,7 @@ class SplitDataModule(SamplingDataModule):
         rows = self.splitter(
             labels,
             groups=None if self._groups is None else find_labels(self._groups),
-            times=None if self._times is None else np.asarray(self._times),
+            times=None if self._times is None else _orderable(self._times),
             given=None if self._splits is None else split_numbers(find_labels(self._splits)),
         )
         if given is not None:
@@ -116,4 +117,21 @@ def load_arrays(features: str, labels: str | None = None) -> ArrayDataset:
         raise SamplingError(
             f"Cannot read an array ({error}). Give .npy files of numbers or text."
         ) from error
-    return ArrayDataset(*arrays)
+    if labels is None:
+        return ArrayDataset(*arrays)
+    found = find_labels(arrays[1])  # Labels such as 1 and 2, or -1 and 1, are two classes.
+    return ArrayDataset(arrays[0], found.codes.astype(np.int64), classes=found.class_names)
+
+
+def _orderable(times: Any) -> Array:
+    """Text would sort alphabetically, and so put the future into the training set."""
+    array = np.asarray(times)
+    if not any(isinstance(time, str | bytes) for time in array[:1]):
+        return array
+    try:
+        return array.astype("datetime64[us]")
+    except ValueError as error:
+        raise SamplingError(
+            f"times holds text that is no ISO date ({error}). Give numbers, datetimes, or text "
+            "such as '2024-01-31 09:30'."
+        ) from error

@@ -31,7 +31,7 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
         sources: Any = None,
         weights: Any = None,
     ) -> None:
-        self.arrays = [np.asarray(array) for array in arrays]
+        self.arrays = [*map(_numeric, arrays[:-1]), *map(np.asarray, arrays[-1:])]
         if len({len(array) for array in self.arrays}) != 1:
             lengths = listing(len(array) for array in self.arrays)
             raise SamplingError(f"The arrays have {lengths or 'no'} rows: give them one length.")
@@ -60,6 +60,17 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
 
     def read_batch(self, indices: Ints) -> list[torch.Tensor]:
         return [torch.from_numpy(_rows(array, indices)) for array in self.arrays]
+
+
+def _numeric(values: Any) -> Any:
+    """A DataFrame with columns of several types converts to Python objects."""
+    array = np.asarray(values)
+    try:
+        return array.astype(np.float32) if array.dtype.kind in "OSUT" else array
+    except (TypeError, ValueError) as error:
+        raise SamplingError(
+            f"Only the last array may hold text ({error}). Encode it, or use TableDataModule."
+        ) from error
 
 
 def _rows(array: Any, indices: Ints) -> Any:

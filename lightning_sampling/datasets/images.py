@@ -9,7 +9,14 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import Dataset
 
-from lightning_sampling.core.errors import SamplingError, one_of, whole_number
+from lightning_sampling.core.arrays import Array
+from lightning_sampling.core.errors import (
+    SamplingError,
+    one_of,
+    positive_number,
+    tell,
+    whole_number,
+)
 
 
 class PackedStrings(Sequence[str]):
@@ -27,8 +34,11 @@ class PackedStrings(Sequence[str]):
         return os.fsdecode(self._buffer[self._starts[index] : self._starts[index + 1] - 1])
 
 
-def load_image(path: str, mode: str = "RGB") -> Image.Image:
-    """Decode as a viewer would: upright, in 8 bits, and on white where it is transparent."""
+def load_image(path: str, mode: str = "RGB", white: float | None = None) -> Image.Image:
+    """Decode as a viewer would: upright, in 8 bits, and on white where it is transparent.
+
+    `white` is the brightest value that an image of more than 8 bits can have.
+    """
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
@@ -36,14 +46,25 @@ def load_image(path: str, mode: str = "RGB") -> Image.Image:
         raise SamplingError(
             f"Cannot use the image {path}: {error}. Replace or remove it."
         ) from error
-    if (
-        image.mode[0] in "IF"
-    ):  # Pillow's own conversion clips at 255, and turns such an image white.
-        scale = 255 if image.mode == "F" else 1 / 257
-        image = Image.fromarray(np.rint(np.asarray(image) * scale).clip(0, 255).astype(np.uint8))
+    if image.mode[0] in "IF":  # Pillow's own conversion clips at 255, and turns these white.
+        image = _to_8_bits(np.asarray(image), path, white)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
+
+
+def _to_8_bits(pixels: Array, path: str, white: float | None) -> Image.Image:
+    if white is None:
+        white, brightest = 1 if pixels.dtype.kind == "f" else 65535, pixels.max()
+        fix = "Set white to the brightest value that your images can have, such as 255 or 4095."
+        if not -0.01 * white <= pixels.min() <= brightest <= 1.01 * white or 1 < brightest < 256:
+            raise SamplingError(
+                f"The values of {path} run from {pixels.min():g} to {brightest:g}, where 0 to "
+                f"{white} is expected. {fix}"
+            )
+        if 256 <= brightest < 4096:
+            tell(f"Some 16-bit images use only 12 bits, and come out nearly black. {fix}")
+    return Image.fromarray(np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8))
 
 
 class ImageTransform:
@@ -76,9 +97,8 @@ class ImageTransform:
                 height * (1 - cut * (1 - y)),
             )
         image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
-        pixels = np.atleast_3d(np.asarray(ImageOps.mirror(image) if mirror else image)).transpose(
-            2, 0, 1
-        )
+        image = ImageOps.mirror(image) if mirror else image
+        pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
         return torch.from_numpy(np.multiply(pixels, self._scale, order="C") - self._shift)
 
 
@@ -93,13 +113,16 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
         targets: Any = None,
         classes: Sequence[str] | None = None,
         mode: str = "RGB",
+        white: float | None = None,
     ) -> None:
         self.root, self.paths, self.transform = root, paths, transform
         self.targets, self.classes, self.mode = targets, classes, one_of("mode", mode, ("RGB", "L"))
+        self.white = None if white is None else positive_number("white", white)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        image = self.transform(load_image(os.path.join(self.root, self.paths[index]), self.mode))
+        path = os.path.join(self.root, self.paths[index])
+        image = self.transform(load_image(path, self.mode, self.white))
         return (image,) if self.targets is None else (image, int(self.targets[index]))

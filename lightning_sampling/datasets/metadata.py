@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -95,10 +96,10 @@ def size_of(data: Any) -> int:
 
 def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
     """`rows` travels inward, so that a row which a `Subset` leaves out need not have a label."""
-    if isinstance(data, Subset):
+    if isinstance(data, Subset) and not _has_own(data, column):
         indices = np.asarray(data.indices, np.int64)
         return _find(data.dataset, column, indices if rows is None else indices[rows])
-    if isinstance(data, ConcatDataset):
+    if isinstance(data, ConcatDataset) and not _has_own(data, column):
         joined = column.join([_find(part, column) for part in data.datasets if size_of(part)])
         return _take(joined, rows)
     if isinstance(data, LabelledDataset) and column.is_label:
@@ -113,6 +114,16 @@ def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
         )
     encoded = column.encode(_take(_from_torch(values), rows))
     return encoded if names is None else encoded.named(names)
+
+
+def _has_own(wrapper: Any, column: _Column) -> bool:
+    """Whether a wrapper relabels its samples, and does not just show the inner dataset's list."""
+    for name in column.attributes:
+        if getattr_static(wrapper, name, None) is not None:
+            values, inner = getattr(wrapper, name), getattr(wrapper, "dataset", None)
+            is_column = is_plain_values(values) and size_of(values) == len(wrapper)
+            return is_column and values is not getattr(inner, name, None)
+    return False
 
 
 def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | None]:
