@@ -40,9 +40,22 @@ def write_table(path, rows, features=32):
     )
 
 
+def write_mixed_table(path, rows):
+    day = "DATE '2020-01-01' + (random() * 1500)::INT"
+    columns = f"""round(random() * 1e4, 2) AS amount, (random() * 9)::INT AS visits,
+        if(random() < 0.05, 'NA', round(random(), 3)::VARCHAR) AS score, random() < 0.3 AS urgent,
+        'city ' || chr(97 + (random() * 9)::INT) AS city, 'shop ' || (random() * 40)::INT AS shop,
+        {day} AS filed, strftime({day}, '%d/%m/%Y') AS paid, (random() < 0.01)::INT AS label"""
+    duckdb.execute(f"COPY (SELECT {columns} FROM range({rows})) TO ?", [str(path)])
+
+
 def with_pandas(path):
     frame = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
     labels = frame.pop("label")
+    if "paid" in frame:
+        for name, form in (("filed", "%Y-%m-%d"), ("paid", "%d/%m/%Y")):
+            frame[name] = pd.to_datetime(frame[name], format=form).astype(np.int64)
+        frame = pd.get_dummies(frame).fillna(0)
     train, rest = train_test_split(frame, test_size=0.3, stratify=labels)
     scaler = StandardScaler().fit(train)
     return [scaler.transform(part).astype(np.float32) for part in (train, rest)]
@@ -71,12 +84,16 @@ def reading():
     works = (partial(collate, samples) for collate in (ls.Collate(), default_collate))
     versus("collate 64 dict samples", "`default_collate`", *best_of(30, *works))
     with tempfile.TemporaryDirectory() as folder:
-        for suffix, rows in ((".csv", 2000), (".csv", 500_000), (".parquet", 2_000_000)):
-            write_table(path := Path(folder, f"table{suffix}"), rows)
-            times = best_of(2, partial(with_ours, path), partial(with_pandas, path))
-            versus(
-                f"read, split and scale {rows:,} x 32, {suffix}", "pandas and scikit-learn", *times
-            )
+        for write, rows, what, suffix in (
+            (write_table, 2000, "32 numbers", ".csv"),
+            (write_table, 500_000, "32 numbers", ".csv"),
+            (write_mixed_table, 500_000, "numbers, categories and dates", ".csv"),
+            (write_table, 2_000_000, "32 numbers", ".parquet"),
+        ):
+            write(path := Path(folder, f"table{suffix}"), rows)
+            times = best_of(3, partial(with_ours, path), partial(with_pandas, path))
+            work = f"read, split and scale {rows:,} rows of {what}, {suffix}"
+            versus(work, "pandas and scikit-learn", *times)
         for at in range(100_000):
             (image := Path(folder, "images", str(at % 100), f"{at}.png")).parent.mkdir(
                 parents=True, exist_ok=True

@@ -300,3 +300,39 @@ def test_a_subclass_finds_the_saved_preprocessing(tmp_path):
     later = Mine(predict_path=str(path), batch_size=99)
     [features] = make_trainer().predict(Passing(), later, ckpt_path=tmp_path / "a.ckpt")
     assert features.tolist() == contents(data)[0][0]
+
+
+def new_rows(tmp_path, text):
+    train = "claim,zip,x,outcome\n" + "a,007,1,p\nb,1,2,q\n" * 9
+    data = module(saved(tmp_path, train), categorical="zip")
+    later = ls.TableDataModule(predict_path=str(saved(tmp_path, "zip,x\n" + text, "new.csv")))
+    assert data.num_features == 3
+    later.load_state_dict(data.state_dict())
+    assert later.num_features == 3
+    return later.dataset("predict").arrays[0].tolist()
+
+
+@pytest.mark.filterwarnings("error::lightning_sampling.core.errors.DataWarning")
+def test_codes_survive_a_spreadsheet(tmp_path):
+    assert new_rows(tmp_path, "7,1\n1.00,2\n") == new_rows(tmp_path, "007,1\n1,2\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "note"), [("8,1\n1,2\n", "1 of 2 rows.*knows: '8'"), ("1,\n1,\n", "2 of 2 .*no 'x'")]
+)
+def test_new_rows_unlike_the_training_rows_are_announced(tmp_path, text, note):
+    with pytest.warns(DataWarning, match=note):
+        new_rows(tmp_path, text)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y"])
+def test_a_long_table_is_checked_to_its_last_row(tmp_path, form):
+    frame = claims(25_000)
+    frame.to_parquet(tmp_path / "t.parquet")
+    text = frame.to_csv(index=False, date_format=form, na_rep="-999")
+    assert contents(module(saved(tmp_path, text), missing=-999)) == contents(
+        module(tmp_path / "t.parquet")
+    )
+    for last in ("C,1_0,1,Paris,True,,1,fraud", "C,1,1,Paris,True,soon,1,fraud"):
+        with pytest.raises(ls.SamplingError, match=r"holds '(1_0|soon)'"):
+            module(saved(tmp_path, text + last)).setup("fit")

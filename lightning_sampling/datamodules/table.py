@@ -12,7 +12,7 @@ from lightning_sampling.core.labels import Labels, cross
 from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.datasets.arrays import ArrayDataset
 from lightning_sampling.datasets.columns import Columns
-from lightning_sampling.datasets.features import encode_features, fit_encodings
+from lightning_sampling.datasets.features import count_features, encode_features, fit_encodings
 from lightning_sampling.datasets.tables import TableFormat, Tables
 from lightning_sampling.datasets.text import fold
 
@@ -82,7 +82,9 @@ class TableDataModule(SplitDataModule):
 
     @property
     def num_features(self) -> int:
-        return len(self.dataset("train")[0][0])
+        if not self._fitted:
+            self.dataset("train")
+        return count_features(self._fitted["features"])
 
     def state_dict(self) -> dict[str, Any]:
         return self._fitted

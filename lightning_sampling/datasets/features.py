@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_sampling.core.arrays import Array, Floats, Ints, chunks, count_codes
-from lightning_sampling.core.errors import SamplingError, tell, within_limit
+from lightning_sampling.core.errors import SamplingError, listing, tell, within_limit
 from lightning_sampling.datasets.columns import Columns
 
 Encoding = dict[str, Any]
@@ -30,14 +30,14 @@ def fit_encodings(
         )
         for name, kind in kinds.items()
     ]
-    if not sum(map(_width, encodings)):
+    if not count_features(encodings):
         raise SamplingError(f"{columns.file.path} has no column left to use as a feature.")
     return encodings
 
 
 def encode_features(encodings: Sequence[Encoding], files: Sequence[Columns]) -> Array:
     """One matrix for the rows of all the files. Only one column is held beside it."""
-    shape = sum(len(columns.file) for columns in files), sum(map(_width, encodings))
+    shape = sum(len(columns.file) for columns in files), count_features(encodings)
     within_limit(
         "feature values", shape[0] * shape[1], "Ignore some columns, or use fewer rows.", MAX_CELLS
     )
@@ -53,6 +53,10 @@ def encode_features(encodings: Sequence[Encoding], files: Sequence[Columns]) -> 
             column += block.shape[1]
         row += len(columns.file)
     return matrix
+
+
+def count_features(encodings: Sequence[Encoding]) -> int:
+    return sum(map(_width, encodings))
 
 
 def _width(encoding: Encoding) -> int:
@@ -85,6 +89,7 @@ def _write_numbers(block: Array, encoding: Encoding, columns: Columns) -> None:
     if not block.shape[1]:
         return
     values = columns.numbers(encoding["name"], encoding["kind"])
+    _tell_of_new_gaps(int(np.count_nonzero(np.isnan(values))), encoding, columns)
     for part in chunks(len(values), 1 << 15):
         views = zip(
             _views(values[part], encoding["kind"]),
@@ -101,6 +106,14 @@ def _write_numbers(block: Array, encoding: Encoding, columns: Columns) -> None:
             block[part, -1] = gaps
 
 
+def _tell_of_new_gaps(gaps: int, encoding: Encoding, columns: Columns) -> None:
+    if gaps == len(columns.file) or (gaps and not encoding["has_gaps"]):
+        tell(
+            f"{gaps:,} of {len(columns.file):,} rows of {columns.file.path.name} have no "
+            f"{encoding['name']!r}, unlike the training rows. They get the mean."
+        )
+
+
 def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most: int) -> Encoding:
     counts = count_codes(codes[rows], len(values))
     kept = [code for code in np.argsort(-counts, kind="stable")[:most] if counts[code] > 1]
@@ -113,14 +126,35 @@ def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most:
             f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get "
             "a feature. Raise max_categories, or name it in id or ignore if it is an identifier."
         )
-    return {"categories": sorted(values[code] for code in kept)}
+    others = 1 - counts[kept].sum() / len(rows)
+    return {"categories": sorted(values[code] for code in kept), "others": float(others)}
 
 
 def _write_categories(block: Array, encoding: Encoding, columns: Columns) -> None:
     values, codes = columns.categories(encoding["name"])
-    position = {value: index for index, value in enumerate(encoding["categories"])}
-    table = np.array([position.get(value, -1) for value in values])
+    table = _positions(values, encoding["categories"])
+    unknown = count_codes(codes, len(values)) * (table < 0)
+    if unknown.sum() / len(codes) > 2 * encoding["others"] + 0.01:
+        commonest = (values[code] for code in np.argsort(-unknown)[: np.count_nonzero(unknown)])
+        tell(
+            f"In {unknown.sum():,} of {len(codes):,} rows of {columns.file.path.name}, the "
+            f"{encoding['name']!r} is not one that the model knows: {listing(commonest, 3)}."
+        )
     for part in chunks(len(codes)):
         feature = table[codes[part]]
         known = np.flatnonzero(feature >= 0)  # Any other category is all zeros.
         block[part][known, feature[known]] = 1
+
+
+def _positions(values: Sequence[str], categories: Sequence[str]) -> Ints:
+    """-1 where unknown. A spreadsheet drops the zeros of "007", which is still found."""
+    position = {value: index for index, value in enumerate(categories)}
+    unpadded = {value.lstrip("0"): at for value, at in position.items() if value.isdigit()}
+    if len(unpadded) < sum(map(str.isdigit, categories)):  # The zeros tell categories apart.
+        unpadded = {}
+    return np.array(
+        [
+            position.get(value, unpadded.get(value.lstrip("0"), -1) if value.isdigit() else -1)
+            for value in values
+        ]
+    )

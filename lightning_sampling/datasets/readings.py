@@ -38,7 +38,10 @@ def _dates(*days: str) -> str:
     )
 
 
-_ISO = r"CASE WHEN regexp_matches(v, '^\d{4}-') THEN epoch(try_cast(upper(v) AS TIMESTAMPTZ)) END"
+# A cast with a time zone takes ten times as long as one without.
+_ISO = r"""CASE WHEN regexp_full_match({0}, '\d{{4}}-\d\d-\d\d[ T\d:.]*')
+    THEN epoch(try_cast({0} AS TIMESTAMP))
+    WHEN regexp_matches({0}, '^\d{{4}}-') THEN epoch(try_cast({0} AS TIMESTAMPTZ)) END""".format
 _NAMED_MONTHS = (
     "%d %b %Y",
     "%d %B %Y",
@@ -50,7 +53,7 @@ _NAMED_MONTHS = (
     "%B %Y",
 )
 _UNMISTAKABLE = (
-    rf"coalesce({_ISO}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') "
+    rf"coalesce({_ISO('upper(v)')}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') "
     rf"THEN {_dates('%Y %m %d', '%Y %m')} "
     rf"WHEN regexp_matches(v, '[a-z]{{3}}') THEN {_dates(*_NAMED_MONTHS)} END)"
 )
@@ -71,5 +74,16 @@ READINGS: dict[str, dict[str, str]] = {
     },
 }
 """For each kind of column, its rival readings by the option value that selects them."""
+
+PLAIN = {
+    "number": "CASE WHEN NOT contains(c, '_') THEN try_cast(c AS DOUBLE) END",
+    "date": _ISO("c"),
+}
+"""How programs write a kind, read from the raw text `c`. Cleaning costs ten times the cast."""
+
+DECIMAL_DOT = (
+    r"regexp_matches(c, '\.\d') AND NOT regexp_matches(c, '^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$')"
+)
+"""True of a plain number whose dot cannot part thousands."""
 
 OPTION_OF_KIND = {"number": "decimal", "date": "date_order"}

@@ -21,6 +21,8 @@ _TITLE_ROWS = 50
 # "#" for a comment and an apostrophe for a quote, and loses rows.
 _READ_CSV = """read_csv($path, all_varchar=true, header=false, comment='', quote='"', escape='"',
     encoding=$encoding, hive_partitioning=false{})"""
+DISTINCT_TEXTS = "(SELECT unnest(enum_range(NULL::distinct_values)) AS c)"
+"""A relation of the values that the latest `factorise` found."""
 
 
 class TableFile:
@@ -85,28 +87,26 @@ class TableFile:
         values: Array = next(iter(self.query(sql, parameters).fetchnumpy().values()))
         return values
 
-    def text_of(self, name: str) -> str:
-        """An expression for a column as it was written."""
-        return f"coalesce(c{self.position(name)}::VARCHAR, '')"
+    def cells(self, name: str, most: int | None = None) -> str:
+        """A relation with the one column `c`: a column as it was written, or its first rows."""
+        limit = "" if most is None else f" LIMIT {most}"
+        return f"(SELECT coalesce(c{self.position(name)}::VARCHAR, '') AS c FROM data{limit})"
 
     def texts(self, name: str) -> Array:
-        return self.column(f"SELECT {self.text_of(name)} FROM data")
+        return self.column(f"FROM {self.cells(name)}")
 
-    def count_distinct(self, expression: str) -> int:
+    def count_distinct(self, name: str) -> int:
         """Roughly: it serves to refuse a column before anything costly is done with it."""
-        return int(
-            self.query(f"SELECT approx_count_distinct({expression}) FROM data").fetchone()[0]
-        )
+        return int(self.column(f"SELECT approx_count_distinct(c) FROM {self.cells(name)}")[0])
 
-    def factorise(self, expression: str) -> tuple[list[str], Ints]:
-        """The sorted distinct values of a text expression, and each row's position among them."""
-        self.query("DROP TYPE IF EXISTS distinct_values")
+    def factorise(self, name: str) -> tuple[list[str], Ints]:
+        """The sorted distinct texts of a column, and each row's position among them."""
         self.query(
-            f"CREATE TYPE distinct_values AS ENUM "
-            f"(SELECT DISTINCT {expression} FROM data ORDER BY 1)"
+            "DROP TYPE IF EXISTS distinct_values; CREATE TYPE distinct_values AS ENUM "
+            f"(SELECT DISTINCT c FROM {self.cells(name)} ORDER BY 1)"
         )
-        values = self.query("SELECT enum_range(NULL::distinct_values)").fetchone()[0]
-        return values, self.column(f"SELECT enum_code(({expression})::distinct_values) FROM data")
+        codes = self.column(f"SELECT enum_code(c::distinct_values) FROM {self.cells(name)}")
+        return self.column(f"FROM {DISTINCT_TEXTS}").tolist(), codes
 
     def _open_parquet(self) -> tuple[list[str], list[str]]:
         source = "read_parquet($path, hive_partitioning=false)"
@@ -129,12 +129,11 @@ class TableFile:
         if title := [cell for row in top[:header] for cell in row if cell and cell.strip()]:
             tell(f"Skipped what stands above the header of {self.path.name}: {listing(title, 3)}.")
         cells = _aliases(top[header])
-        self.query(
-            f"CREATE TABLE data AS SELECT {cells} "
-            f"FROM (SELECT *, rowid FROM lines) AS file({cells}, line) "
-            f"WHERE line > {header} AND trim(concat({cells})) <> ''; DROP TABLE lines"
-        )
-        self._tell_of_line_breaks(len(top[header]))
+        self.query(f"CREATE VIEW data AS FROM lines AS file({cells})")
+        names = [column for column, *_ in self.query("FROM lines LIMIT 0").description]
+        blank = " AND ".join(f"coalesce(trim({column}), '') = ''" for column in names)
+        self.query(f"DELETE FROM lines WHERE rowid <= {header} OR CASE WHEN {blank} THEN true END")
+        self._tell_of_line_breaks(len(names))
         return [(name or "").strip() for name in top[header]]
 
     def _find_header(self, expected: Collection[str]) -> tuple[list[Any], int, bool]:
@@ -153,13 +152,10 @@ class TableFile:
     def _tell_of_line_breaks(self, columns: int) -> None:
         """They are valid CSV, but also what a stray quote makes of the rows up to the next one."""
         broken = " OR ".join(f"contains(c{position}, chr(10))" for position in range(columns))
-        count, first = self.query(
-            f"SELECT count(*), min(rowid) FROM data WHERE {broken}"
-        ).fetchone()
-        if count:
+        if (rows := np.flatnonzero(self.column(f"SELECT ({broken}) IS TRUE FROM data"))).size:
             tell(
-                f"{count:,} row(s) of {self.path.name} span several lines, first data row "
-                f"{first + 1}. If that is not meant, a stray quote has swallowed rows: remove it."
+                f"{len(rows):,} row(s) of {self.path.name} span several lines, first data row "
+                f"{rows[0] + 1}. If that is not meant, a stray quote has swallowed rows: remove it."
             )
 
     def _check_uneven_rows(self, arguments: dict[str, str]) -> None:

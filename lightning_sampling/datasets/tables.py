@@ -48,8 +48,8 @@ class Tables:
 
     def labels(self, name: str, exact: bool) -> Labels:
         files, what = [columns.file for columns in self.files], f"the column {name!r}"
-        check_class_count(files[0].count_distinct(files[0].text_of(name)) // 2, len(files[0]), what)
-        parts = [file.factorise(file.text_of(name)) for file in files]
+        check_class_count(files[0].count_distinct(name) // 2, len(files[0]), what)
+        parts = [file.factorise(name) for file in files]
         spellings = sorted({text for texts, _ in parts for text in texts})
         position = {text: index for index, text in enumerate(spellings)}
         codes = [
