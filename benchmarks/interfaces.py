@@ -11,6 +11,8 @@ import duckdb
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
+from sklearn.datasets import load_sample_image
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
@@ -106,6 +108,23 @@ def reading():
             ],
         )
         versus("list and split 100,000 images", "a sorted `Path.glob`", *best_of(2, *works))
+
+
+def decode_by_hand(path):
+    """What torchvision's loader, `Resize` and `ToTensor` do."""
+    image = Image.open(path).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR)
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().float() / 255
+
+
+def decoding():
+    heading("Decode an image to 224 pixels", *COLUMNS)
+    photo = Image.fromarray(load_sample_image("china.jpg"))
+    with tempfile.TemporaryDirectory() as folder:
+        for width, suffix in ((500, "jpg"), (4000, "jpg"), (500, "png")):
+            photo.resize((width, width * 3 // 4)).save(path := f"{folder}/photo.{suffix}")
+            data = ImageDataset("", [path], ls.ImageTransform(224))
+            times = best_of(15, partial(data.__getitem__, 0), partial(decode_by_hand, path))
+            versus(f"{width:,} x {width * 3 // 4:,}, .{suffix}", "Pillow by hand", *times)
 
 
 # A child inherits its parent's peak memory, so a small go-between starts it.

@@ -15,6 +15,7 @@ SECTIONS = (
     samplers.world_sizes,
     samplers.scale,
     interfaces.reading,
+    interfaces.decoding,
     interfaces.waiting,
     interfaces.big_tables,
     interfaces.worker_memory,

@@ -185,3 +185,18 @@ def test_a_class_folder_may_differ_in_case_between_splits(tmp_path):
     train, test = (write_images(tmp_path / split) / "images" for split in ("train", "test"))
     (test / "cat").rename(test / "Cat")
     assert ls.ImageDataModule(str(train), test_path=str(test)).class_names == ["cat", "dog"]
+
+
+def test_a_large_photograph_is_decoded_small_only_for_our_transform(tmp_path):
+    photo, exif = Image.linear_gradient("L").resize((1600, 1200)), Image.Exif()
+    exif[0x0112] = 6
+    photo.save(path := str(tmp_path / "a.jpg"), exif=exif)
+
+    def through(transform):
+        return ls.ImageDataModule(predict_path=path, eval_transform=transform).dataset("predict")[
+            0
+        ][0]
+
+    assert through(np.shape) == (1600, 1200, 3)
+    transform = ls.ImageTransform(32)
+    assert torch.allclose(through(transform), transform(load_image(path)), atol=0.04)

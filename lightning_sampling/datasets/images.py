@@ -34,14 +34,21 @@ class PackedStrings(Sequence[str]):
         return os.fsdecode(self._buffer[self._starts[index] : self._starts[index + 1] - 1])
 
 
-def load_image(path: str, mode: str = "RGB", white: float | None = None) -> Image.Image:
+def load_image(
+    path: str, mode: str = "RGB", white: float | None = None, enough: int | None = None
+) -> Image.Image:
     """Decode as a viewer would: upright, in 8 bits, and on white where it is transparent.
 
-    `white` is the brightest value that an image of more than 8 bits can have.
+    `white` is the brightest value that an image of more than 8 bits can have. A JPEG is decoded
+    at a half, a quarter or an eighth of its size, if that leaves `enough` pixels a side.
     """
     try:
         with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
+            image: Image.Image = file
+            if enough is not None:
+                image.draft(None, (enough, enough))
+            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise SamplingError(
             f"Cannot use the image {path}: {error}. Replace or remove it."
@@ -124,5 +131,7 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         path = os.path.join(self.root, self.paths[index])
-        image = self.transform(load_image(path, self.mode, self.white))
+        # Another transform may need every pixel. Twice the size leaves room for the crop.
+        enough = 2 * self.transform.size if type(self.transform) is ImageTransform else None
+        image = self.transform(load_image(path, self.mode, self.white, enough))
         return (image,) if self.targets is None else (image, int(self.targets[index]))
