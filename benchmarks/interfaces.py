@@ -31,6 +31,7 @@ from benchmarks.timing import (
 )
 from lightning_sampling.datasets.images import ImageDataset, PackedStrings
 
+duckdb.execute("SET enable_progress_bar = false")
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -89,6 +90,7 @@ def reading():
         for write, rows, what, suffix in (
             (write_table, 2000, "32 numbers", ".csv"),
             (write_table, 500_000, "32 numbers", ".csv"),
+            (partial(write_table, features=1000), 10_000, "1,000 numbers", ".csv"),
             (write_mixed_table, 500_000, "numbers, categories and dates", ".csv"),
             (write_table, 2_000_000, "32 numbers", ".parquet"),
         ):

@@ -336,3 +336,17 @@ def test_a_long_table_is_checked_to_its_last_row(tmp_path, form):
     for last in ("C,1_0,1,Paris,True,,1,fraud", "C,1,1,Paris,True,soon,1,fraud"):
         with pytest.raises(ls.SamplingError, match=r"holds '(1_0|soon)'"):
             module(saved(tmp_path, text + last)).setup("fit")
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_a_wide_table_in_any_order_of_columns(tmp_path, write):
+    values = np.random.default_rng(0).integers(0, 9, (40, 230))
+    frame = pd.DataFrame(values).add_prefix("x").assign(outcome=[0, 1] * 20)
+    paths = [tmp_path / f"{name}.{write[3:]}" for name in ("train", "test")]
+    getattr(frame, write)(paths[0], index=False)
+    getattr(frame.sample(frac=1, axis=1, random_state=0), write)(paths[1], index=False)
+    data = module(paths[0], id=None, test_path=str(paths[1]), val_size=0)
+    expected = (values - values.mean(0)) / values.std(0)
+    assert np.allclose(
+        data.dataset("train").dataset.arrays[0], np.tile(expected, (2, 1)), atol=1e-6
+    )

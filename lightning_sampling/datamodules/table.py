@@ -163,7 +163,7 @@ class TableDataModule(SplitDataModule):
         skipped = set(map(file.position, apart))
         forced = set(map(file.position, self.categorical))
         for position in (at for at, name in enumerate(file.names) if not name):
-            if file.query(f"SELECT count(c{position}) FROM data").fetchone()[0]:
+            if file.query(f"SELECT count(c) FROM {file.stored(position)}")[0][0]:
                 tell(f"Column {position + 1} of {file.path.name} has no name, and is not used.")
         return {
             name: "category" if position in forced else columns.kind_of(name)

@@ -1,5 +1,6 @@
 """Decide what each column of a table holds, and read it as numbers or as categories."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -7,14 +8,16 @@ import numpy as np
 
 from lightning_sampling.core.arrays import Floats, Ints
 from lightning_sampling.core.errors import SamplingError, tell, within_limit
-from lightning_sampling.datasets.readings import OPTION_OF_KIND, READINGS
+from lightning_sampling.datasets.readings import NEEDS, OPTION_OF_KIND, READINGS
 from lightning_sampling.datasets.table_file import DISTINCT_TEXTS, TableFile
 from lightning_sampling.datasets.text import fold
-from lightning_sampling.datasets.text_column import TextColumn
+from lightning_sampling.datasets.text_column import TextColumn, declare_gaps
 
 MAX_CATEGORIES = 100_000
 _NUMERIC_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
 _DESCRIPTIONS = {"number": "a number", "flag": "true or false", "date": "a date"}
+_SHORT_DATE = re.compile(r"(\d\d)\W\d\d?\W(\d\d?)\b")
+_AMOUNT = r"^[\W_]{0,3}\d|^[^\W\d_]{3}\.? \d"  # Such as "<5", "12 kg" and "USD 3".
 # pandas writes 1 as 1.0 once its column has a gap, and a spreadsheet may write 1.00.
 _TOKEN = r"regexp_replace(lower(trim(c)), '^(-?\d+)[.,]00?$', '\1')"
 
@@ -35,7 +38,9 @@ class Columns:
     habits: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        declare_gaps(self.file, self.missing)
         self._fitting: dict[tuple[str, str], dict[str, Floats]] = {}
+        self._texts: dict[str, TextColumn] = {}
         self._categories: dict[str, tuple[list[str], Ints]] = {}
 
     def kind_of(self, name: str) -> str:
@@ -59,9 +64,9 @@ class Columns:
 
     def survey(self, kinds: Mapping[str, str]) -> None:
         """Look at these columns first, so that one's spelling can settle another's."""
-        for name, kind in kinds.items():
-            if kind in READINGS and self._stored_kind(name) is None:
-                self._readings_that_fit(name, kind)
+        for name in sorted(kinds, key=self.file.position):
+            if kinds[name] in READINGS and self._stored_kind(name) is None:
+                self._readings_that_fit(name, kinds[name])
 
     def numbers(self, name: str, kind: str) -> Floats:
         """Values, NaN where missing. A date is seconds since 1970, in UTC."""
@@ -71,9 +76,9 @@ class Columns:
         elif (stored == "date") != (kind == "date"):
             raise self._not_a(kind, name, f"is stored as {_DESCRIPTIONS[stored]}")
         else:
-            value = f"c{self.file.position(name)}"
-            value = f"epoch({value})" if kind == "date" else f"{value}::DOUBLE"
-            values = self.file.column(f"SELECT coalesce({value}, 'nan') FROM data")
+            value = "epoch(c)" if kind == "date" else "c::DOUBLE"
+            column = self.file.stored(self.file.position(name))
+            values = self.file.column(f"SELECT coalesce({value}, 'nan') FROM {column}")
         values[np.isinf(values)] = np.nan
         return values
 
@@ -115,7 +120,7 @@ class Columns:
         )
 
     def _text(self, name: str) -> TextColumn:
-        return TextColumn(self.file, name, self.missing)
+        return self._texts.setdefault(name, TextColumn(self.file, name, bool(self.missing)))
 
     def _readings_that_fit(self, name: str, kind: str) -> dict[str, Floats]:
         if (name, kind) not in self._fitting:
@@ -128,12 +133,9 @@ class Columns:
 
     def _year_may_lead(self, name: str) -> bool:
         """Nearly every 31/01/24 is also a valid yy/mm/dd. But years vary less than days do."""
-        first, last = (
-            rf"count(DISTINCT regexp_extract(v, '^(\d\d)\W\d\d?\W(\d\d?)\b', {at}))"
-            for at in (1, 2)
-        )
-        varies_less = self._text(name).over_examples(f"({first} < {last})::INT")
-        return self.habits.get("date") == "ymd" or bool(varies_less)
+        dates = [match for text in self._text(name).examples if (match := _SHORT_DATE.match(text))]
+        first, last = ({match[at] for match in dates} for at in (1, 2))
+        return self.habits.get("date") == "ymd" or len(first) < len(last)
 
     def _reading(self, name: str, kind: str) -> str:
         if not (fits := self._readings_that_fit(name, kind)):
@@ -157,11 +159,12 @@ class Columns:
         text = self._text(name)
         for kind in OPTION_OF_KIND:
             fits_any = " OR ".join(f"({value}) IS NOT NULL" for value in READINGS[kind].values())
-            if text.share(fits_any) > 0.5:
+            likely = len(text.examples_with(NEEDS[kind])) > len(text.examples) / 2
+            if likely and text.share(fits_any) > 0.5:
                 raise self._misfit(name, kind)
-        if text.share(r"regexp_matches(v, '^[^\pL\d]{0,3}\d|^\pL{3}\.? \d')") > 0.9:
-            example = text.first(r"regexp_matches(v, '\d')")
-            if text.over_examples("count(*)") > 50:
+        if len(amounts := text.examples_with(_AMOUNT)) > 0.9 * len(text.examples):
+            example = amounts[0]
+            if len(text.examples) > 50:
                 raise self._not_a("number", name, f"holds values such as {example!r}")
             tell(f"The column {name!r} is read as categories, with values such as {example!r}.")
 

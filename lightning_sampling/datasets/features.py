@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Array, Floats, Ints, chunks, count_codes
+from lightning_sampling.core.arrays import Array, Floats, Ints, chunks, count_codes, starts_of
 from lightning_sampling.core.errors import SamplingError, listing, tell, within_limit
 from lightning_sampling.datasets.columns import Columns
 
 Encoding = dict[str, Any]
 """How one column becomes features. It holds only primitives, so that a checkpoint can."""
+
+Tiles = Sequence[tuple[slice, Array]]
+"""Runs of rows, each with an array of one column's features by those rows."""
 
 MAX_CELLS = 10**10
 # An outlier at a thousand standard deviations would swamp every other feature.
@@ -43,16 +46,25 @@ def encode_features(encodings: Sequence[Encoding], files: Sequence[Columns]) -> 
     )
     matrix, row = np.zeros(shape, np.float32), 0
     for columns in files:
-        columns.survey({encoding["name"]: encoding["kind"] for encoding in encodings})
-        column = 0
-        for encoding in encodings:
-            block = matrix[row : row + len(columns.file), column : column + _width(encoding)]
-            (_write_categories if encoding["kind"] == "category" else _write_numbers)(
-                block, encoding, columns
-            )
-            column += block.shape[1]
+        _fill(matrix[row : row + len(columns.file)], encodings, columns)
         row += len(columns.file)
     return matrix
+
+
+def _fill(matrix: Array, encodings: Sequence[Encoding], columns: Columns) -> None:
+    """Writing down a column would touch all of the matrix each time. So each run of rows is
+    first laid out column by column, in its own memory, and then transposed."""
+    columns.survey({encoding["name"]: encoding["kind"] for encoding in encodings})
+    width, starts = matrix.shape[1], starts_of(np.array([*map(_width, encodings)]))
+    parts = chunks(len(matrix), max(4096, min(1 << 15, (1 << 20) // width)))
+    tiles = [(part, matrix[part].reshape(width, -1)) for part in parts]
+    for at in np.argsort([columns.file.position(encoding["name"]) for encoding in encodings]):
+        encoding, own = encodings[at], slice(starts[at], starts[at] + _width(encodings[at]))
+        write = _write_categories if encoding["kind"] == "category" else _write_numbers
+        if _width(encoding):
+            write([(part, tile[own]) for part, tile in tiles], encoding, columns)
+    for part, tile in tiles:
+        matrix[part] = tile.T  # NumPy copies first, as the two overlap.
 
 
 def count_features(encodings: Sequence[Encoding]) -> int:
@@ -85,25 +97,18 @@ def _fit_numbers(values: Floats, kind: str) -> Encoding:
     }
 
 
-def _write_numbers(block: Array, encoding: Encoding, columns: Columns) -> None:
-    if not block.shape[1]:
-        return
+def _write_numbers(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
     values = columns.numbers(encoding["name"], encoding["kind"])
-    _tell_of_new_gaps(int(np.count_nonzero(np.isnan(values))), encoding, columns)
-    for part in chunks(len(values), 1 << 15):
-        views = zip(
-            _views(values[part], encoding["kind"]),
-            encoding["means"],
-            encoding["factors"],
-            strict=True,
-        )
-        gaps = np.isnan(values[part])
-        for offset, (view, mean, factor) in enumerate(views):
-            scaled = np.clip((view - mean) * factor, -_CLIP, _CLIP)
-            scaled[gaps] = 0
-            block[part, offset] = scaled
+    gaps = np.isnan(values)
+    _tell_of_new_gaps(int(np.count_nonzero(gaps)), encoding, columns)
+    for part, tile in tiles:
+        views = _views(values[part], encoding["kind"])
+        for at, view in enumerate(views):
+            scaled = (view - encoding["means"][at]) * encoding["factors"][at]
+            scaled[gaps[part]] = 0
+            scaled.clip(-_CLIP, _CLIP, out=tile[at])
         if encoding["has_gaps"]:
-            block[part, -1] = gaps
+            tile[-1] = gaps[part]
 
 
 def _tell_of_new_gaps(gaps: int, encoding: Encoding, columns: Columns) -> None:
@@ -130,7 +135,7 @@ def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most:
     return {"categories": sorted(values[code] for code in kept), "others": float(others)}
 
 
-def _write_categories(block: Array, encoding: Encoding, columns: Columns) -> None:
+def _write_categories(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
     values, codes = columns.categories(encoding["name"])
     table = _positions(values, encoding["categories"])
     unknown = count_codes(codes, len(values)) * (table < 0)
@@ -140,10 +145,10 @@ def _write_categories(block: Array, encoding: Encoding, columns: Columns) -> Non
             f"In {unknown.sum():,} of {len(codes):,} rows of {columns.file.path.name}, the "
             f"{encoding['name']!r} is not one that the model knows: {listing(commonest, 3)}."
         )
-    for part in chunks(len(codes)):
+    for part, tile in tiles:
         feature = table[codes[part]]
         known = np.flatnonzero(feature >= 0)  # Any other category is all zeros.
-        block[part][known, feature[known]] = 1
+        tile[feature[known], known] = 1
 
 
 def _positions(values: Sequence[str], categories: Sequence[str]) -> Ints:

@@ -86,4 +86,7 @@ DECIMAL_DOT = (
 )
 """True of a plain number whose dot cannot part thousands."""
 
+NEEDS = {"number": r"\d", "flag": r"^(true|false|yes|no|[01tfyn])$", "date": r"\d\d"}
+"""A pattern that every value of a kind has. It is far quicker to try than the readings."""
+
 OPTION_OF_KIND = {"number": "decimal", "date": "date_order"}

@@ -4,7 +4,8 @@ No text from the file is ever part of a query: columns go by position, and value
 """
 
 import glob
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from lightning_sampling.datasets.text import fold
 MAX_ROWS = 500_000_000
 MAX_COLUMNS = 20_000
 _TITLE_ROWS = 50
+_WIDE, _PAGES = 200, 16
+_PARALLEL_ROWS = 200_000
 # The delimiter, line ends and rows to skip are DuckDB's to find. Left to guess the rest, it takes
 # "#" for a comment and an apostrophe for a quote, and loses rows.
 _READ_CSV = """read_csv($path, all_varchar=true, header=false, comment='', quote='"', escape='"',
@@ -35,6 +38,8 @@ class TableFile:
         if not self.path.is_file():
             raise SamplingError(f"There is no file {self.path}. Check the path.")
         self._pattern = glob.escape(str(self.path))  # DuckDB reads a path as a pattern.
+        self._size = 0
+        self._page = range(0)
         duckdb = require("duckdb", "table")
         self._error = duckdb.Error
         self._database = duckdb.connect(
@@ -46,7 +51,7 @@ class TableFile:
         else:
             self.names = self._open_text({"path": self._pattern, "encoding": encoding}, expected)
             self.types = ["VARCHAR"] * len(self.names)
-        self._size: int = self.query("SELECT count(*) FROM data").fetchone()[0]
+        self._size = self.query("SELECT count(*) FROM data")[0][0]
         within_limit("rows", self._size, "Use a sample of the table.", MAX_ROWS)
         within_limit("columns", len(self.names), "Drop some.", MAX_COLUMNS)
         if not self._size:
@@ -70,9 +75,21 @@ class TableFile:
             )
         return self._positions[fold(name)]
 
-    def query(self, sql: str, parameters: Any = None) -> Any:
+    def query(self, sql: str, parameters: Any = None) -> list[Any]:
+        with self._explaining_errors():
+            return list(self._database.execute(sql, parameters).fetchall())
+
+    def column(self, sql: str) -> Array:
+        # sql() plans a query twice, but unlike execute(), it fetches on every core.
+        run = self._database.sql if self._size > _PARALLEL_ROWS else self._database.execute
+        with self._explaining_errors():
+            values: Array = next(iter(run(sql).fetchnumpy().values()))
+        return values
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            return self._database.execute(sql, parameters)
+            yield
         except self._error as error:
             cause = str(error).partition("\nPossible")[0].strip()[:400]
             if "sniffing" in cause:
@@ -83,14 +100,15 @@ class TableFile:
                 )
             raise SamplingError(f"Cannot read {self.path}. {cause}") from error
 
-    def column(self, sql: str, parameters: Any = None) -> Array:
-        values: Array = next(iter(self.query(sql, parameters).fetchnumpy().values()))
-        return values
+    def stored(self, position: int) -> str:
+        """A relation with the one column `c`, in the type that it is stored in."""
+        return f"(SELECT c{position} AS c FROM {self._holder(position)})"
 
     def cells(self, name: str, most: int | None = None) -> str:
-        """A relation with the one column `c`: a column as it was written, or its first rows."""
+        """As `stored`, for a column as it was written, or for its first rows."""
         limit = "" if most is None else f" LIMIT {most}"
-        return f"(SELECT coalesce(c{self.position(name)}::VARCHAR, '') AS c FROM data{limit})"
+        stored = self.stored(self.position(name))
+        return f"(SELECT coalesce(c::VARCHAR, '') AS c FROM {stored}{limit})"
 
     def texts(self, name: str) -> Array:
         return self.column(f"FROM {self.cells(name)}")
@@ -108,9 +126,20 @@ class TableFile:
         codes = self.column(f"SELECT enum_code(c::distinct_values) FROM {self.cells(name)}")
         return self.column(f"FROM {DISTINCT_TEXTS}").tolist(), codes
 
+    def _holder(self, position: int) -> str:
+        """Planning a query takes time for every column of its table, so a wide one is read through
+        a copy of a few columns at a time. Ask for columns in order."""
+        if (width := len(self.names)) <= _WIDE:
+            return "data"
+        if position not in self._page:
+            self._page = range(position, min(position + min(width // _PAGES, _WIDE), width))
+            columns = ", ".join(f"c{at}" for at in self._page)
+            self.query(f"CREATE OR REPLACE TABLE page AS SELECT {columns} FROM data")
+        return "page"
+
     def _open_parquet(self) -> tuple[list[str], list[str]]:
         source = "read_parquet($path, hive_partitioning=false)"
-        described = self.query(f"DESCRIBE FROM {source}", {"path": self._pattern}).fetchall()
+        described = self.query(f"DESCRIBE FROM {source}", {"path": self._pattern})
         self.query("SET VARIABLE path = $path", {"path": self._pattern})
         source = source.replace("$path", "getvariable('path')")
         self.query(f"CREATE VIEW data AS FROM {source} AS file({_aliases(described)})")
@@ -130,15 +159,15 @@ class TableFile:
             tell(f"Skipped what stands above the header of {self.path.name}: {listing(title, 3)}.")
         cells = _aliases(top[header])
         self.query(f"CREATE VIEW data AS FROM lines AS file({cells})")
-        names = [column for column, *_ in self.query("FROM lines LIMIT 0").description]
+        names = [column for column, *_ in self.query("DESCRIBE lines")]
         blank = " AND ".join(f"coalesce(trim({column}), '') = ''" for column in names)
         self.query(f"DELETE FROM lines WHERE rowid <= {header} OR CASE WHEN {blank} THEN true END")
-        self._tell_of_line_breaks(len(names))
+        self._tell_of_line_breaks()
         return [(name or "").strip() for name in top[header]]
 
     def _find_header(self, expected: Collection[str]) -> tuple[list[Any], int, bool]:
         """The first row with the most expected names, or else the first full row."""
-        top = self.query(f"FROM lines LIMIT {_TITLE_ROWS}").fetchall()
+        top = self.query(f"FROM lines LIMIT {_TITLE_ROWS}")
         if not top:
             raise SamplingError(f"{self.path} is empty.")
         wanted = set(map(fold, expected))
@@ -149,10 +178,10 @@ class TableFile:
             return top, scores.index(max(scores)), found
         return top, filled.index(max(filled, key=len)), found
 
-    def _tell_of_line_breaks(self, columns: int) -> None:
+    def _tell_of_line_breaks(self) -> None:
         """They are valid CSV, but also what a stray quote makes of the rows up to the next one."""
-        broken = " OR ".join(f"contains(c{position}, chr(10))" for position in range(columns))
-        if (rows := np.flatnonzero(self.column(f"SELECT ({broken}) IS TRUE FROM data"))).size:
+        broken = self.column("SELECT contains(concat(*COLUMNS(*)), chr(10)) FROM data")
+        if (rows := np.flatnonzero(broken)).size:
             tell(
                 f"{len(rows):,} row(s) of {self.path.name} span several lines, first data row "
                 f"{rows[0] + 1}. If that is not meant, a stray quote has swallowed rows: remove it."
@@ -162,13 +191,11 @@ class TableFile:
         """Uneven rows make DuckDB miss the delimiter or the header. Ask it which they are."""
         tolerant = _READ_CSV.format(", store_rejects=true")
         self.query(f"CREATE TABLE evened AS FROM {tolerant}", arguments)
-        lines = self.query(
-            "SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY 1"
-        ).fetchall()
+        lines = self.query("SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY 1")
         odd = [(line, text) for line, text in lines if text.strip()]
         if not odd:  # Lines of spaces, at most.
             self.query("DROP TABLE lines; ALTER TABLE evened RENAME TO lines")
-        elif len(odd) < self.query("SELECT count(*) FROM evened").fetchone()[0]:
+        elif len(odd) < self.query("SELECT count(*) FROM evened")[0][0]:
             raise SamplingError(
                 f"{len(odd):,} line(s) of {self.path} have another number of fields than the "
                 f"header; line {odd[0][0]} is {odd[0][1].strip()[:80]!r}. Remove or mend them, and "

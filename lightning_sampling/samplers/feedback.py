@@ -35,7 +35,7 @@ class LossQueue:
                 f"{tuple(values.shape)}. Compute it as F.cross_entropy(logits, y, "
                 "reduction='none'), and average over any axes but the first."
             )
-        values = values.detach().float().clone()  # The model may reuse its tensor.
+        values = values.detach().to(torch.float32, copy=True)  # The model may reuse its tensor.
         if shared:
             gathered = values.new_empty(self._replicas, self._batch_size)
             work = dist.all_gather(list(gathered.unbind()), values, group, async_op=True)
