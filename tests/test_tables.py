@@ -1,6 +1,7 @@
 import re
 from functools import partial
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -350,3 +351,19 @@ def test_a_wide_table_in_any_order_of_columns(tmp_path, write):
     assert np.allclose(
         data.dataset("train").dataset.arrays[0], np.tile(expected, (2, 1)), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_rows_keep_their_order_when_read_in_parallel(tmp_path, suffix):
+    """DuckDB keeps the order of rows only in a plan without a join."""
+    path, late = tmp_path / f"tall.{suffix}", "(range >= 130000)"
+    duckdb.execute(f"""COPY (
+        SELECT range::VARCHAR AS plain, format('${{:,.2f}}', range + 0.5) AS amount,
+            (TIMESTAMP '2020-01-01' + to_minutes(range))::VARCHAR AS iso, range AS stored,
+            strftime(DATE '2020-01-13' + {late}::INT, '%d/%m/%Y') AS day,
+            if({late}, 'yes', 'no') AS flag, if({late}, 'a', 'b') AS kind, {late} AS outcome
+        FROM range(260000)) TO '{path}'""")
+    data = module(path, id=None, missing="unknown", val_size=0, test_size=0)
+    features, labels = data.dataset("train").dataset.arrays
+    assert np.array_equal(labels, np.arange(260_000) >= 130_000)
+    assert np.all((features[:, [0, 1, 2, 6, 7, 11, 12]] > 0).T == labels)

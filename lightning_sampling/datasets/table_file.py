@@ -46,6 +46,8 @@ class TableFile:
             config={"autoinstall_known_extensions": False, "temp_directory": ""}
         )
         self.query("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        # This optimiser turns a test for membership into a join, which shuffles the rows.
+        self.query("SET disabled_optimizers = 'in_clause'")
         if self.path.suffix.lower() in (".parquet", ".pq", ".parq"):
             self.names, self.types = self._open_parquet()
         else:
