@@ -252,15 +252,19 @@ def test_an_object_field_is_a_list():
 
 
 def test_a_wrapper_with_labels_of_its_own_is_believed():
-    inner = ls.ArrayDataset(np.arange(4))
+    inner = ls.ArrayDataset(np.arange(4), classes=list("abcd"))
 
     class Relabelled(Subset):
         targets = (7, 7, 8, 8)
 
     class Showing(Subset):
-        targets = inner.targets
+        targets = inner.targets.copy()
+
+    class Faithful(Subset):
+        targets = (3, 2)
 
     assert ls.find_labels(Relabelled(inner, [3, 2, 1, 0])).classes == [7, 8]
+    assert ls.find_labels(Faithful(inner, [3, 2])).class_names == ["c", "d"]
     assert ls.find_labels(Showing(inner, [3, 2, 1, 0])).codes.tolist() == [3, 2, 1, 0]
 
 
@@ -289,5 +293,6 @@ def test_times_as_text_must_be_iso():
         return ls.SplitDataModule(data, times=times, val_size=0, test_size=0.25).rows("test")
 
     assert latest(["2024-01-02", "2024-01-03 10:00", "2024-01-03T09:00", "2023-12-31"]) == [1]
+    assert latest(["20150101", "20240131", "20190601", "20200229"]) == [1]
     with pytest.raises(ls.SamplingError, match="no ISO date"):
         latest(["31/01/2023", "01/02/2024", "05/01/2023", "06/01/2023"])

@@ -366,4 +366,4 @@ def test_rows_keep_their_order_when_read_in_parallel(tmp_path, suffix):
     data = module(path, id=None, missing="unknown", val_size=0, test_size=0)
     features, labels = data.dataset("train").dataset.arrays
     assert np.array_equal(labels, np.arange(260_000) >= 130_000)
-    assert np.all((features[:, [0, 1, 2, 6, 7, 11, 12]] > 0).T == labels)
+    assert np.all(labels == (features[:, [0, 1, 2, 6, 7, 11, 12]] > 0).T)

@@ -4,6 +4,7 @@ import copy
 import csv
 import re
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -149,6 +150,7 @@ class Stream(IterableDataset):
         (lambda: data_module(shuffle=True), "'shuffle' is not a loader option"),
         (lambda: fit(ls.SamplingDataModule(Stream(), batch_size=2)), "IterableDataset"),
         (lambda: fit(ls.SamplingDataModule(DataLoader([1]))), "the DataLoader's dataset"),
+        (lambda: ls.SamplingDataModule((LABELS, LABELS)).preview(), "ArrayDataset(x, y)"),
         (lambda: fit(data_module(labels=[0, 1])), "2 labels for 60 samples"),
         (lambda: fit(data_module("validated"), limit_val_batches=0), "needs a validation set"),
         (lambda: fit(data_module("progressive"), max_epochs=-1), "needs the length of the run"),
@@ -386,3 +388,35 @@ class Wrapper:
 def test_a_wrapped_loader_must_show_its_sampler():
     with pytest.raises(ls.SamplingError, match="hides its sampler"):
         fit(Wrapper(data_module().train_dataloader()))
+
+
+def test_a_loader_that_is_read_in_a_thread_is_refused():
+    class Threaded(Wrapper):
+        def __iter__(self):
+            with ThreadPoolExecutor() as pool:
+                yield from pool.submit(list, self.loader).result()
+
+    class Data(ls.SamplingDataModule):
+        def train_dataloader(self):
+            wrapper = Threaded(loader := super().train_dataloader())
+            wrapper.batch_sampler = loader.sampler
+            return wrapper
+
+    with pytest.raises(ls.SamplingError, match="in a thread"):
+        fit(Data(numbered(), batch_size=6))
+
+
+def test_a_second_loader_that_the_model_reads_moves_on():
+    class Extra(Recorder):
+        def setup(self, stage):
+            self.extra, self.passes = (
+                ls.SamplingLoader(numbered(), trainer=self.trainer, batch_size=6),
+                [],
+            )
+
+        def on_train_epoch_end(self):
+            self.passes.append([rows.tolist() for rows, _ in self.extra])
+
+    fit(data_module(), model := Extra())
+    sampler = ls.ShuffleSampler(LABELS, batch_size=6)
+    assert model.passes == [list(sampler), list(sampler)]

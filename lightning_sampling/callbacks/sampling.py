@@ -135,6 +135,11 @@ class SamplingCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         sampler = self.sampler
+        if sampler is not None and sampler.step <= batch_idx:
+            raise SamplingError(
+                "This batch is not the sampler's next, so a resume would go wrong. Do not read the "
+                "loader in a thread or repeat its batches; num_workers reads ahead."
+            )
         if isinstance(sampler, ClassPrioritySampler):
             # Under manual optimisation, returning nothing is the norm and does not mean "skipped".
             first = trainer.fit_loop.total_batch_idx == 0 and not pl_module.automatic_optimization

@@ -151,8 +151,8 @@ class Schedule:
             return self._values[min(epoch, len(self._values) - 1)]
         if epochs is None and not isinstance(self._curve, _Stepwise):
             raise SamplingError(
-                f"{self._name}={self} needs the length of the run: pass epochs=... to the sampler, "
-                "or give the Trainer max_epochs or max_steps."
+                f"{self._name}={self} needs the length of the run: pass epochs=... to the sampler "
+                "or to preview(), or give the Trainer max_epochs or max_steps."
             )
         return number(self._name, self._curve(epoch, epochs or 1), 0, self._most)
 

@@ -129,7 +129,7 @@ class SamplingLoader(_Loader):
             self.trainer = fetch.trainer  # Whether or not it was named.
             SamplingCallback.attach(fetch.trainer)
             return self._training_pass(fetch.trainer)
-        if fetch is not None or self._trainer_is_running():
+        if fetch is not None or self._is_reserved():
             return _read_pass(_rewound_copy(self.sampler), self._spare_reader())
         return self._own_pass()
 
@@ -140,6 +140,13 @@ class SamplingLoader(_Loader):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state:
             self.sampler.load_state_dict(state)
+
+    def _is_reserved(self) -> bool:
+        """Whether a running Trainer trains on this sampler, or has yet to choose."""
+        if self.trainer is None or not self._trainer_is_running():
+            return False
+        chosen = private.training_loaders(self.trainer)
+        return not chosen or training_sampler(self.trainer) is self.sampler
 
     def _training_pass(self, trainer: Trainer) -> Iterator[Any]:
         # A generator: after a resume, Lightning calls iter() before it sets the epoch.

@@ -112,8 +112,9 @@ class SamplingDataModule(LightningDataModule):
         if stage == "fit":
             if self.dataset("val") is None:
                 self._hide_validation()
-            # This builds the sampler, so that bad input fails here.
-            check_ranks_agree(self.trainer, self.train_dataloader().sampler.fingerprint())
+            # Build the sampler, so that bad input fails here. A subclass may wrap its loader.
+            loader = SamplingDataModule.train_dataloader(self)
+            check_ranks_agree(self.trainer, loader.sampler.fingerprint())
         sets = {
             f"{split} {name}".strip(): dataset
             for split in self._datasets
@@ -185,6 +186,7 @@ class SamplingDataModule(LightningDataModule):
     def _training_set(self) -> Any:
         if (dataset := self.dataset("train")) is None:
             raise SamplingError("There is no training set: pass train=... to the DataModule.")
+        check_dataset(dataset)
         return dataset
 
     def _batch(self) -> dict[str, Any]:

@@ -53,6 +53,8 @@ def check_options(options: Mapping[str, Any]) -> None:
 def check_dataset(dataset: Any) -> None:
     if isinstance(dataset, DataLoader):
         raise SamplingError("Give the DataLoader's dataset: the loader is built here.")
+    if isinstance(dataset, tuple) and all(hasattr(part, "shape") for part in dataset):
+        raise SamplingError("A tuple of arrays is no dataset: wrap them as ArrayDataset(x, y).")
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
         raise SamplingError(
             f"{type(dataset).__name__} is not a map-style dataset: a sampler needs __len__ and "

@@ -1,6 +1,7 @@
 """A DataModule that splits one labelled dataset, and the base of those that read files."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -128,6 +129,8 @@ def _orderable(times: Any) -> Array:
     array = np.asarray(times)
     if not any(isinstance(time, str | bytes) for time in array[:1]):
         return array
+    with suppress(ValueError):  # As a date, "20240131" would be a year.
+        return array.astype(np.float64)
     try:
         return array.astype("datetime64[us]")
     except ValueError as error:

@@ -9,7 +9,7 @@ import numpy as np
 from lightning_sampling.core.arrays import Floats, Ints
 from lightning_sampling.core.errors import SamplingError, tell, within_limit
 from lightning_sampling.datasets.readings import NEEDS, OPTION_OF_KIND, READINGS
-from lightning_sampling.datasets.table_file import DISTINCT_TEXTS, TableFile
+from lightning_sampling.datasets.table_file import TableFile
 from lightning_sampling.datasets.text import fold
 from lightning_sampling.datasets.text_column import TextColumn, declare_gaps
 
@@ -88,9 +88,8 @@ class Columns:
             fix = "If it is an identifier or free text, name it in id or ignore."
             count = self.file.count_distinct(name)
             within_limit(f"distinct values in {name!r}", count, fix, MAX_CATEGORIES)
-            _, codes = self.file.factorise(name)
-            tokens = map(fold, self.file.column(f"SELECT {_TOKEN} FROM {DISTINCT_TEXTS}"))
-            values, merged = np.unique(np.array(list(tokens), object), return_inverse=True)
+            tokens, codes = self.file.factorise(name, _TOKEN)
+            values, merged = np.unique(np.array([*map(fold, tokens)], object), return_inverse=True)
             self._categories[name] = values.tolist(), merged.astype(codes.dtype)[codes]
         return self._categories[name]
 
@@ -173,11 +172,12 @@ class Columns:
         chosen = self.choices.get(kind) or max(
             values, key=lambda reading: text.share(f"({values[reading]}) IS NOT NULL")
         )
-        return self._not_a(kind, name, f"holds {text.first(f'({values[chosen]}) IS NULL')!r}")
+        odd = text.first(f"NOT regexp_matches(v, '{NEEDS[kind]}') OR ({values[chosen]}) IS NULL")
+        return self._not_a(kind, name, f"holds {odd!r}")
 
     def _not_a(self, kind: str, name: str, finding: str) -> SamplingError:
         return SamplingError(
             f"The column {name!r} of {self.file.path} {finding}, where {_DESCRIPTIONS[kind]} "
-            "written like the others is expected. Correct it; or list the text in missing if it "
-            "means no value; or name the column in categorical, id or ignore."
+            "written like the others is expected. Correct it; or set missing=[TEXT] if it means no "
+            "value; or name the column in categorical, id or ignore."
         )

@@ -39,7 +39,7 @@ def fit_encodings(
 
 
 def encode_features(encodings: Sequence[Encoding], files: Sequence[Columns]) -> Array:
-    """One matrix for the rows of all the files. Only one column is held beside it."""
+    """One matrix for the rows of all the files. Stored numbers are read a column at a time."""
     shape = sum(len(columns.file) for columns in files), count_features(encodings)
     within_limit(
         "feature values", shape[0] * shape[1], "Ignore some columns, or use fewer rows.", MAX_CELLS
@@ -126,11 +126,13 @@ def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most:
         tell(
             f"No value of the column {name!r} repeats, so it is not used. Name it in id or ignore."
         )
-    elif (seen := np.count_nonzero(counts)) > most:
+    elif (seen := np.count_nonzero(counts)) > most == len(kept):
         tell(
             f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get "
             "a feature. Raise max_categories, or name it in id or ignore if it is an identifier."
         )
+    elif seen > most:
+        tell(f"In the column {name!r}, {seen - len(kept):,} values occur once, and get no feature.")
     others = 1 - counts[kept].sum() / len(rows)
     return {"categories": sorted(values[code] for code in kept), "others": float(others)}
 

@@ -61,17 +61,26 @@ def load_image(
 
 
 def _to_8_bits(pixels: Array, path: str, white: float | None) -> Image.Image:
-    if white is None:
-        white, brightest = 1 if pixels.dtype.kind == "f" else 65535, pixels.max()
-        fix = "Set white to the brightest value that your images can have, such as 255 or 4095."
-        if not -0.01 * white <= pixels.min() <= brightest <= 1.01 * white or 1 < brightest < 256:
-            raise SamplingError(
-                f"The values of {path} run from {pixels.min():g} to {brightest:g}, where 0 to "
-                f"{white} is expected. {fix}"
-            )
-        if 256 <= brightest < 4096:
-            tell(f"Some 16-bit images use only 12 bits, and come out nearly black. {fix}")
-    return Image.fromarray(np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8))
+    scale = 255 / (white or _usual_white(pixels, path))
+    return Image.fromarray(np.rint(pixels * scale).clip(0, 255).astype(np.uint8))
+
+
+def _usual_white(pixels: Array, path: str) -> float:
+    """The file does not give its scale, so refuse values that the usual one would wipe out."""
+    is_float = pixels.dtype.kind == "f"
+    white = 1 if is_float else 65535
+    darkest, brightest = pixels.min(), pixels.max()
+    fix = "Set white to the brightest value that your images can have: 255, 4095 or 65535, say."
+    fits = darkest >= -0.01 * white and brightest <= 1.01 * white
+    turns_black = not is_float and 0 < brightest < 256
+    if turns_black or not fits:
+        raise SamplingError(
+            f"The values of {path} run from {darkest:g} to {brightest:g}, where 0 to {white} is "
+            f"expected. {fix}"
+        )
+    if 256 <= brightest < 4096:
+        tell(f"Some 16-bit images use only 12 bits, and come out nearly black. {fix}")
+    return white
 
 
 class ImageTransform:

@@ -1,6 +1,7 @@
 """Find a dataset's labels, groups or weights without loading a sample."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from inspect import getattr_static
 from typing import Any
@@ -96,12 +97,8 @@ def size_of(data: Any) -> int:
 
 def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
     """`rows` travels inward, so that a row which a `Subset` leaves out need not have a label."""
-    if isinstance(data, Subset) and not _has_own(data, column):
-        indices = np.asarray(data.indices, np.int64)
-        return _find(data.dataset, column, indices if rows is None else indices[rows])
-    if isinstance(data, ConcatDataset) and not _has_own(data, column):
-        joined = column.join([_find(part, column) for part in data.datasets if size_of(part)])
-        return _take(joined, rows)
+    if isinstance(data, Subset | ConcatDataset) and not _relabels(data, column):
+        return _find_within(data, column, rows)
     if isinstance(data, LabelledDataset) and column.is_label:
         return _find(data.labels, column, rows)
     if isinstance(data, DatasetView):
@@ -116,14 +113,30 @@ def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
     return encoded if names is None else encoded.named(names)
 
 
-def _has_own(wrapper: Any, column: _Column) -> bool:
-    """Whether a wrapper relabels its samples, and does not just show the inner dataset's list."""
-    for name in column.attributes:
-        if getattr_static(wrapper, name, None) is not None:
-            values, inner = getattr(wrapper, name), getattr(wrapper, "dataset", None)
-            is_column = is_plain_values(values) and size_of(values) == len(wrapper)
-            return is_column and values is not getattr(inner, name, None)
-    return False
+def _find_within(wrapper: Any, column: _Column, rows: Ints | None = None) -> Any:
+    if isinstance(wrapper, Subset):
+        indices = np.asarray(wrapper.indices, np.int64)
+        return _find(wrapper.dataset, column, indices if rows is None else indices[rows])
+    joined = column.join([_find(part, column) for part in wrapper.datasets if size_of(part)])
+    return _take(joined, rows)
+
+
+def _relabels(wrapper: Any, column: _Column) -> bool:
+    """Whether a wrapper has values of its own, and not a copy of the inner ones in either order."""
+    names = [name for name in column.attributes if getattr_static(wrapper, name, None) is not None]
+    values = getattr(wrapper, names[0]) if names else None
+    if not is_plain_values(values) or size_of(values) != len(wrapper):
+        return False
+    own, inner = column.encode(_from_torch(values)), []
+    with suppress(SamplingError):
+        inner.append(_find_within(wrapper, column))
+        if isinstance(wrapper, Subset):
+            inner.append(_find(wrapper.dataset, column))
+    return not any(np.array_equal(_identity(own), _identity(other)) for other in inner)
+
+
+def _identity(values: Any) -> Any:
+    return getattr(values, "fingerprint", values)
 
 
 def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | None]:

@@ -5,7 +5,20 @@ Each turns the trimmed, lower-case text `v` into a DOUBLE, or into NULL if it do
 
 from lightning_sampling.datasets.class_names import MISSING
 
-NO_VALUE = (*MISSING, "none", "-", "--", ".", "nat", "inf", "-inf", "infinity", "-infinity")
+NO_VALUE = (
+    *MISSING,
+    "none",
+    "-",
+    "--",
+    ".",
+    "nat",
+    "-nan",
+    "inf",
+    "+inf",
+    "-inf",
+    "infinity",
+    "-infinity",
+)
 
 # Currency and percent signs, and spaces or apostrophes between digits, say nothing about the value.
 _BARE = r"""regexp_replace(regexp_replace(replace(v, '−', '-'), '[\s\pZ''’$€£¥%]', '', 'g'),
@@ -38,10 +51,13 @@ def _dates(*days: str) -> str:
     )
 
 
-# A cast with a time zone takes ten times as long as one without.
-_ISO = r"""CASE WHEN regexp_full_match({0}, '\d{{4}}-\d\d-\d\d[ T\d:.]*')
-    THEN epoch(try_cast({0} AS TIMESTAMP))
-    WHEN regexp_matches({0}, '^\d{{4}}-') THEN epoch(try_cast({0} AS TIMESTAMPTZ)) END""".format
+def _iso(text: str) -> str:
+    # A cast with a time zone takes ten times as long as one without.
+    return rf"""CASE WHEN regexp_full_match({text}, '\d{{4}}-\d\d-\d\d[ T\d:.]*')
+        THEN epoch(try_cast({text} AS TIMESTAMP))
+        WHEN regexp_matches({text}, '^\d{{4}}-') THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END"""
+
+
 _NAMED_MONTHS = (
     "%d %b %Y",
     "%d %B %Y",
@@ -53,7 +69,7 @@ _NAMED_MONTHS = (
     "%B %Y",
 )
 _UNMISTAKABLE = (
-    rf"coalesce({_ISO('upper(v)')}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') "
+    rf"coalesce({_iso('upper(v)')}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') "
     rf"THEN {_dates('%Y %m %d', '%Y %m')} "
     rf"WHEN regexp_matches(v, '[a-z]{{3}}') THEN {_dates(*_NAMED_MONTHS)} END)"
 )
@@ -77,7 +93,7 @@ READINGS: dict[str, dict[str, str]] = {
 
 PLAIN = {
     "number": "CASE WHEN NOT contains(c, '_') THEN try_cast(c AS DOUBLE) END",
-    "date": _ISO("c"),
+    "date": _iso("c"),
 }
 """How programs write a kind, read from the raw text `c`. Cleaning costs ten times the cast."""
 

@@ -103,7 +103,7 @@ class TableFile:
             raise SamplingError(f"Cannot read {self.path}. {cause}") from error
 
     def stored(self, position: int) -> str:
-        """A relation with the one column `c`, in the type that it is stored in."""
+        """A relation with the one column `c`, as it is stored. Use it before asking for another."""
         return f"(SELECT c{position} AS c FROM {self._holder(position)})"
 
     def cells(self, name: str, most: int | None = None) -> str:
@@ -119,14 +119,14 @@ class TableFile:
         """Roughly: it serves to refuse a column before anything costly is done with it."""
         return int(self.column(f"SELECT approx_count_distinct(c) FROM {self.cells(name)}")[0])
 
-    def factorise(self, name: str) -> tuple[list[str], Ints]:
-        """The sorted distinct texts of a column, and each row's position among them."""
+    def factorise(self, name: str, shown_as: str = "c") -> tuple[list[str], Ints]:
+        """A column's sorted distinct texts `c`, and each row's position among them."""
         self.query(
             "DROP TYPE IF EXISTS distinct_values; CREATE TYPE distinct_values AS ENUM "
             f"(SELECT DISTINCT c FROM {self.cells(name)} ORDER BY 1)"
         )
         codes = self.column(f"SELECT enum_code(c::distinct_values) FROM {self.cells(name)}")
-        return self.column(f"FROM {DISTINCT_TEXTS}").tolist(), codes
+        return self.column(f"SELECT {shown_as} FROM {DISTINCT_TEXTS}").tolist(), codes
 
     def _holder(self, position: int) -> str:
         """Planning a query takes time for every column of its table, so a wide one is read through

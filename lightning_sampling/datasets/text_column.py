@@ -34,8 +34,8 @@ class TextColumn:
         """The values, NaN where missing, under each of the readings that fits every row."""
         # Most columns are plain numbers, for which a look at examples would only cost time.
         if kind == "number" and (values := self._read_plain(PLAIN[kind])) is not None:
-            fits = dict.fromkeys(readings, values)
-            return self._with_dots_as_thousands(fits) if "," in fits else fits
+            fits = {".": values} if "." in readings else {}
+            return fits | self._read_with_comma(values) if "," in readings else fits
         if len(self.examples_with(NEEDS[kind])) < len(self.examples):
             return {}
         if kind == "date" and (values := self._read_plain(PLAIN[kind])) is not None:
@@ -73,15 +73,12 @@ class TextColumn:
             return None
         return self._whole(value, self._cells())
 
-    def _with_dots_as_thousands(self, fits: dict[str, Floats]) -> dict[str, Floats]:
+    def _read_with_comma(self, plain: Floats) -> dict[str, Floats]:
         """Plain numbers suit the decimal comma if they have no dot, or only such as in 1.234."""
-        head = fits[","][:_HEAD_ROWS]
-        if not (np.modf(head)[0] > 0).any() and not self._any(_HAS_DOT):
-            return fits
-        del fits[","]
-        if not self._any(DECIMAL_DOT):
-            fits |= self._read_cleaned({",": READINGS["number"][","]})
-        return fits
+        has_fractions = np.modf(plain[:_HEAD_ROWS])[0] > 0  # Spares the search for a dot.
+        if not has_fractions.any() and not self._any(_HAS_DOT):
+            return {",": plain}
+        return {} if self._any(DECIMAL_DOT) else self._read_cleaned({",": READINGS["number"][","]})
 
     def _read_cleaned(self, values: Mapping[str, str]) -> dict[str, Floats]:
         likely = [r for r in values if self.first(f"({values[r]}) IS NULL", _HEAD_ROWS) is None]
