@@ -309,3 +309,11 @@ def test_a_run_does_not_resume_on_other_images(tmp_path):
         Image.new("L", (5, 5)).save(path)
     with pytest.raises(ls.SamplingError, match="the images is checksum"):
         trained(tmp_path, *options)
+
+
+def test_a_small_perfect_validation_set_gives_the_latest_weights_and_no_certainty(tmp_path, capsys):
+    labels = np.arange(100) % 2
+    trained(tmp_path, *arrays(tmp_path, labels[:, None] - 0.5, labels), epochs=8)
+    assert "from epoch 7" in capsys.readouterr().out
+    for row in rows_of(tmp_path / "predictions.csv"):
+        assert 0.8 < float(row[f"probability_{row['label']}"]) < 0.95

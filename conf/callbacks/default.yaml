@@ -5,7 +5,7 @@ progress:
   _target_: lightning.pytorch.callbacks.TQDMProgressBar
   refresh_rate: 20
 best:
-  _target_: lightning.pytorch.callbacks.ModelCheckpoint
+  _target_: lightning_sampling.app.checkpoints.BestCheckpoint
   dirpath: ${output_dir}/checkpoints
   filename: best
   monitor: ${monitor}

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lightning_sampling.core.errors import SamplingError, whole_number
@@ -25,6 +25,21 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+
+
+class BestCheckpoint(ModelCheckpoint):
+    """Keeps the lowest error or loss, or else the highest score. Of equals it keeps the latest,
+    since a small validation set can be got right by luck after a few steps."""
+
+    def __init__(self, monitor: str, mode: str | None = None, **options: Any) -> None:
+        mode = mode or ("min" if monitor.endswith(("error", "loss")) else "max")
+        super().__init__(monitor=monitor, mode=mode, **options)
+
+    def check_monitor_top_k(self, trainer: Trainer, current: torch.Tensor | None = None) -> bool:
+        if current is not None:
+            best = torch.full_like(current, -torch.inf if self.mode == "min" else torch.inf)
+            current = current.nextafter(best)
+        return super().check_monitor_top_k(trainer, current)
 
 
 class LastCheckpoint(Checkpoint):
@@ -49,7 +64,9 @@ class LastCheckpoint(Checkpoint):
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Load tensors and primitives only, so that the file cannot run code."""
     if not Path(path).is_file():
-        raise SamplingError(f"There is no checkpoint {path}. Check the path.")
+        raise SamplingError(
+            f"There is no checkpoint {path}. Give a file such as RUN/checkpoints/best.ckpt."
+        )
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Torch raises a dozen kinds for a damaged file.

@@ -17,7 +17,7 @@ from lightning_sampling.core.shuffle import derive_key
 from lightning_sampling.datamodules.prior import ClassPrior
 
 DECISIONS = {
-    "trained": "the network's own choice, which favours rare classes as training did",
+    "trained": "the network's own choice, at the class shares that it was trained for",
     "balanced": "the likeliest class if all classes were equally common",
     "natural": "the likeliest class at the true class frequencies",
 }

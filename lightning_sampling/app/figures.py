@@ -71,7 +71,9 @@ def draw_run(
             left.plot([-1], natural[row], "D", color=colour, markersize=5)
             right.scatter(counts[row], recall[row], s=50, color=colour, zorder=3)
         left.set(
-            title="Share of the draws", xlabel="epoch (diamonds: share in the data)", yscale="log"
+            title="Share of the draws (log scale)",
+            xlabel="epoch (diamonds: share in the data)",
+            yscale="log",
         )
         left.xaxis.set_major_locator(MaxNLocator(integer=True))
         _log_axis(left.yaxis, natural, "{percent:g}%")
@@ -122,7 +124,7 @@ def draw_sweep(
             )
             panel.set(title=metric, xlabel=key, xlim=(-0.5, len(values) - 0.5))
             panel.grid(axis="y", color="0.9")
-        panels[0].set_ylabel("mean and standard deviation over seeds")
+        panels[0].set_ylabel("mean over seeds; bars: standard deviation")
         if len(series) > 1:
             figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
         figure.savefig(path, dpi=110)

@@ -57,4 +57,5 @@ def predict_main() -> None:
         from lightning_sampling.app.predict import predict
         from lightning_sampling.app.report import describe_outputs
 
-        print(f"{describe_outputs(predict(**options))}\nWrote {options['output']}")
+        print(describe_outputs(predict(**options), "--decision"))
+        print(f"Wrote {options['output']}")

@@ -74,16 +74,14 @@ class RunReport(Callback):
         print(f"\n{format_table(header, rows, len(names))}\n\n{describe_outputs(pl_module)}")
 
 
-def describe_outputs(model: Classifier) -> str:
-    return (
+def describe_outputs(model: Classifier, option: str = "model.decision") -> str:
+    """`option` is how the running command spells the decision rule."""
+    text = (
         "Probabilities are calibrated to the class frequencies of the training data.\n"
-        f"The predicted class is {DECISIONS[model.decision]} (decision={model.decision})."
-        + (
-            ""
-            if model.decision == "natural"
-            else "\nIt need not be the likeliest; decision=natural picks that."
-        )
+        f"The predicted class is {DECISIONS[model.decision]} ({option}={model.decision})."
     )
+    hint = f"\nIt need not be the likeliest; {option}=natural picks that."
+    return text if model.decision == "natural" else text + hint
 
 
 def saved_monitor(folder: Path) -> SamplingMonitor:

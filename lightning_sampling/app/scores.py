@@ -54,9 +54,15 @@ def fit_calibration(logits: Tensor, labels: Tensor, natural: Tensor) -> tuple[Te
 
     The prior offset alone is right only for a calibrated network, which one that has memorised
     its rare samples is not. This is bias-corrected temperature scaling (Alexandari et al., 2020).
+    Labels are softened as in Platt (1999), or a few rows that are all right would give certainty.
     """
     with torch.inference_mode(False), torch.enable_grad():
+        doubt = 1 / (torch.bincount(labels) + 2)
         logits, labels = _thinned(logits, labels)
+        own = torch.nn.functional.one_hot(labels, len(natural)).bool()
+        targets = torch.where(
+            own, 1 - doubt[labels, None], doubt[labels, None] / (len(natural) - 1)
+        )
         natural = natural.clone()
         support = torch.bincount(labels, minlength=len(natural))
         weights = (natural / support.clamp_min(1))[labels]
@@ -73,7 +79,7 @@ def fit_calibration(logits: Tensor, labels: Tensor, natural: Tensor) -> tuple[Te
         def objective() -> Tensor:
             optimiser.zero_grad()
             adjusted = logits * log_scale.exp() + prior + shift * free
-            losses = torch.nn.functional.cross_entropy(adjusted, labels, reduction="none")
+            losses = torch.nn.functional.cross_entropy(adjusted, targets, reduction="none")
             loss = (weights * losses).sum() * len(labels) + log_scale**2 + 0.02 * (shift**2).sum()
             loss.backward()  # type: ignore[no-untyped-call]
             return loss

@@ -28,6 +28,8 @@ def train(config: DictConfig) -> float | None:
     check_top_level(config)
     seed_everything(whole_number("seed", config.seed, least=0), verbose=False)
     data = build_data(config)
+    if isinstance(data, SplitDataModule):
+        say(data.describe())
     if config.preview:
         preview(data, config)
         return None
@@ -35,10 +37,8 @@ def train(config: DictConfig) -> float | None:
     settings = SavedSettings(config, data)
     checkpoint = _resume_from(config, folder, settings)
     model, trainer = build_model(config, data), build_trainer(config, folder, settings)
-    if config.trainer.max_steps > 0:
+    if trainer.max_steps > 0:
         trainer.fit_loop.max_epochs = _epochs_of_run(config, data, trainer.world_size)
-    if isinstance(data, SplitDataModule):
-        say(data.describe())
     trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
 
     best = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
@@ -48,6 +48,9 @@ def train(config: DictConfig) -> float | None:
             for scores in evaluate(model, data, ckpt_path=best, verbose=False, weights_only=True):
                 metrics |= scores
     if trainer.is_global_zero:
+        if best:
+            epoch = read_checkpoint(best)["epoch"]
+            print(f"\nThese scores are from epoch {epoch}, the best by {config.monitor}.", end="")
         _finish(folder, metrics, trainer.world_size, config.monitor)
     return metrics.get(config.monitor)
 
@@ -78,10 +81,8 @@ def build_model(config: DictConfig, data: SamplingDataModule) -> LightningModule
 
 def build_trainer(config: DictConfig, folder: Path, settings: SavedSettings) -> Trainer:
     wanted = {name: options for name, options in plain(config.callbacks).items() if options}
-    if not config.trainer.enable_progress_bar:
+    if not config.trainer.get("enable_progress_bar", True):
         wanted.pop("progress", None)
-    if (best := wanted.get("best")) and best["mode"] is None:
-        best["mode"] = "min" if best["monitor"].endswith(("error", "loss")) else "max"
     callbacks = list(map(build, wanted.values()))
     title = config.sampler._target_.rpartition("lightning_sampling.")[2]
     options = [
@@ -114,10 +115,10 @@ def preview(data: SamplingDataModule, config: DictConfig) -> None:
 def _epochs_of_run(config: DictConfig, data: SamplingDataModule, replicas: int) -> int | None:
     """Schedules and the second stage span `max_epochs`, which must not lie beyond `max_steps`."""
     options = plain(config.trainer)
-    epochs: int | None = options["max_epochs"]
-    if options["max_steps"] <= 0:
+    epochs: int | None = options.get("max_epochs")
+    if options.get("max_steps", -1) <= 0:
         return epochs
-    limits = options.get("limit_train_batches") or 1.0, options["accumulate_grad_batches"]
+    limits = options.get("limit_train_batches") or 1.0, options.get("accumulate_grad_batches", 1)
     needed = epochs_to_reach(options["max_steps"], data.steps_per_epoch(replicas), *limits)
     return needed if epochs is None or epochs < 0 else min(epochs, needed)
 
