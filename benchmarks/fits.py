@@ -33,7 +33,7 @@ class Model(LightningModule):
 
 
 def step_times(rounds, shape, *feeds, **options):
-    """The median time of a step for each feed, set-up included. The feeds take turns."""
+    """The best time of a step for each feed, set-up included. The feeds take turns."""
 
     def fit(feed):
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
@@ -42,7 +42,7 @@ def step_times(rounds, shape, *feeds, **options):
         trainer.fit(Model(*shape), feed())
         return (time.perf_counter() - start) / trainer.global_step
 
-    return np.median([[fit(feed) for feed in feeds] for _ in range(rounds)], axis=0)
+    return np.min([[fit(feed) for feed in feeds] for _ in range(rounds)], axis=0)
 
 
 def fashion():
@@ -68,7 +68,7 @@ def fits():
     feeds = ours(table, 1024, ls.RatioSampler, ls.ClassPrioritySampler)
     ready = list(ls.SamplingLoader(table, ls.RatioSampler, batch_size=1024))
     *times, peer = step_times(
-        5, (32, 64, 2), *feeds, lambda: ReadyMade(ready), by_hand, max_epochs=1
+        11, (32, 64, 2), *feeds, lambda: ReadyMade(ready), by_hand, max_epochs=1
     )
     for name, own in zip(
         ("ratio", "priority", "ready-made batches (the limit)"), times, strict=True
