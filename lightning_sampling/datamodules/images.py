@@ -126,7 +126,8 @@ class ImageDataModule(SplitDataModule):
                 root = self._root_of(path)
                 names, classes = image_files.read_list_file(path, root)
             files += _below(root, names)
-            texts += classes if self.exact_labels else _spelt_as(texts, classes)
+            # A list's labels are merged by name_classes, which takes folders' names as they are.
+            texts += _spelt_as(texts, classes) if in_folders and not self.exact_labels else classes
             given.append(np.full(len(names), SPLITS.index(split), np.uint8))
         spelt = encode(texts)
         labels = name_classes(
