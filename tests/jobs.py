@@ -192,6 +192,7 @@ def two_ranks(folder):
         error_of(lambda: record("", too_early)),
         error_of(lambda: record("", ls.SamplingLoader(numbered(), batch_size=6, seed=rank))),
         error_of(lambda: make_trainer(devices=2, strategy="ddp").validate(Scorer(), unbound)),
+        error_of(lambda: list(too_early)),
     ])  # fmt: skip
 
     sampler, batches = SAMPLERS["priority"](LABELS, global_batch_size=12), []

@@ -113,6 +113,7 @@ def test_bad_input_fails_on_all_ranks_alike(seen):
     assert all("Build the loader in a dataloader hook" in rank[3] for rank in (first, second))
     assert first[4] == first[1]
     assert "must know its Trainer" in first[5]
+    assert "built before the processes started" in first[6]
 
 
 def test_a_forked_worker_leaves_a_discarded_process_group_alone(seen):

@@ -193,9 +193,8 @@ def test_a_large_photograph_is_decoded_small_only_for_our_transform(tmp_path):
     photo.save(path := str(tmp_path / "a.jpg"), exif=exif)
 
     def through(transform):
-        return ls.ImageDataModule(predict_path=path, eval_transform=transform).dataset("predict")[
-            0
-        ][0]
+        data = ls.ImageDataModule(predict_path=path, eval_transform=transform)
+        return data.dataset("predict")[0][0]
 
     assert through(np.shape) == (1600, 1200, 3)
     transform = ls.ImageTransform(32)
