@@ -62,8 +62,9 @@ class _Loader:
         """Stop any persistent workers."""
         self._reader.close()
 
-    def _trainer_is_running(self) -> bool:
-        return self.trainer is not None and self.trainer.state.status == TrainerStatus.RUNNING
+    def _running_trainer(self) -> Trainer | None:
+        trainer = self.trainer
+        return trainer if trainer and trainer.state.status == TrainerStatus.RUNNING else None
 
     def _spare_reader(self) -> Reader:
         """For a pass beside the Trainer's own, whose workers must be left alone."""
@@ -143,10 +144,9 @@ class SamplingLoader(_Loader):
 
     def _is_reserved(self) -> bool:
         """Whether a running Trainer trains on this sampler, or has yet to choose."""
-        if self.trainer is None or not self._trainer_is_running():
+        if (trainer := self._running_trainer()) is None:
             return False
-        chosen = private.training_loaders(self.trainer)
-        return not chosen or training_sampler(self.trainer) is self.sampler
+        return not private.training_loaders(trainer) or training_sampler(trainer) is self.sampler
 
     def _training_pass(self, trainer: Trainer) -> Iterator[Any]:
         # A generator: after a resume, Lightning calls iter() before it sets the epoch.
@@ -216,7 +216,7 @@ class EvaluationLoader(_Loader):
     def __iter__(self) -> Iterator[Any]:
         if (fetch := private.current_fetch()) is not None:
             return self._pass_for(fetch.trainer)
-        return self._pass(self._spare_reader() if self._trainer_is_running() else self._reader)
+        return self._pass(self._spare_reader() if self._running_trainer() else self._reader)
 
     def _pass_for(self, trainer: Trainer) -> Iterator[Any]:
         # A generator, since an error within iter() would be lost in Lightning's teardown.

@@ -82,9 +82,7 @@ class TableDataModule(SplitDataModule):
 
     @property
     def num_features(self) -> int:
-        if not self._fitted:
-            self.dataset("train")
-        return count_features(self._fitted["features"])
+        return count_features(self._preprocessing()["features"])
 
     def state_dict(self) -> dict[str, Any]:
         return self._fitted
@@ -125,9 +123,7 @@ class TableDataModule(SplitDataModule):
     def build_dataset(self, split: str) -> Any:
         if split != "predict" or self.predict_path is None:
             return super().build_dataset(split)
-        if not self._fitted:
-            self.dataset("train")
-        fitted = self._fitted
+        fitted = self._preprocessing()
         columns = self._open(self.predict_path, [feature["name"] for feature in fitted["features"]])
         present = [name for name in fitted["id"] if name in columns.file]
         self._identifiers[split] = {name: columns.file.texts(name) for name in present}
@@ -150,6 +146,12 @@ class TableDataModule(SplitDataModule):
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
         self.dataset(split)
         return self._identifiers.get(split) or super().identifiers(split)
+
+    def _preprocessing(self) -> dict[str, Any]:
+        """A checkpoint's, or else what the training rows give."""
+        if not self._fitted:
+            self.dataset("train")
+        return self._fitted
 
     def _open(self, path: str, expected: Sequence[str]) -> Columns:
         missing = [*self.format.missing, *self._fitted.get("missing", ())]

@@ -102,8 +102,7 @@ def _write_numbers(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
     gaps = np.isnan(values)
     _tell_of_new_gaps(int(np.count_nonzero(gaps)), encoding, columns)
     for part, tile in tiles:
-        views = _views(values[part], encoding["kind"])
-        for at, view in enumerate(views):
+        for at, view in enumerate(_views(values[part], encoding["kind"])):
             scaled = (view - encoding["means"][at]) * encoding["factors"][at]
             scaled[gaps[part]] = 0
             scaled.clip(-_CLIP, _CLIP, out=tile[at])
@@ -140,17 +139,22 @@ def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most:
 def _write_categories(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
     values, codes = columns.categories(encoding["name"])
     table = _positions(values, encoding["categories"])
-    unknown = count_codes(codes, len(values)) * (table < 0)
-    if unknown.sum() / len(codes) > 2 * encoding["others"] + 0.01:
-        commonest = (values[code] for code in np.argsort(-unknown)[: np.count_nonzero(unknown)])
-        tell(
-            f"In {unknown.sum():,} of {len(codes):,} rows of {columns.file.path.name}, the "
-            f"{encoding['name']!r} is not one that the model knows: {listing(commonest, 3)}."
-        )
+    _tell_of_unknown(values, count_codes(codes, len(values)) * (table < 0), encoding, columns)
     for part, tile in tiles:
         feature = table[codes[part]]
         known = np.flatnonzero(feature >= 0)  # Any other category is all zeros.
         tile[feature[known], known] = 1
+
+
+def _tell_of_unknown(values: list[str], counts: Ints, encoding: Encoding, columns: Columns) -> None:
+    """`counts` has the rows of each value that has no feature."""
+    rows = len(columns.file)
+    if counts.sum() / rows > 2 * encoding["others"] + 0.01:
+        commonest = (values[code] for code in np.argsort(-counts)[: np.count_nonzero(counts)])
+        tell(
+            f"In {counts.sum():,} of {rows:,} rows of {columns.file.path.name}, the "
+            f"{encoding['name']!r} is not one that the model knows: {listing(commonest, 3)}."
+        )
 
 
 def _positions(values: Sequence[str], categories: Sequence[str]) -> Ints:

@@ -52,7 +52,7 @@ def _dates(*days: str) -> str:
 
 
 def _iso(text: str) -> str:
-    # A cast with a time zone takes ten times as long as one without.
+    # A cast with a time zone is far slower than one without.
     return rf"""CASE WHEN regexp_full_match({text}, '\d{{4}}-\d\d-\d\d[ T\d:.]*')
         THEN epoch(try_cast({text} AS TIMESTAMP))
         WHEN regexp_matches({text}, '^\d{{4}}-') THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END"""
