@@ -116,7 +116,7 @@ def format_1_run(sampler):
 
 
 def test_a_format_1_state_is_followed_by_the_same_batches():
-    stored = torch.load(DATA / "format_1.pt", weights_only=True)
+    stored = torch.load(DATA.parent / "golden/format_1/priority.pt", weights_only=True)
     sampler = make(update_every=3, momentum=0.5, rescale=True)
     sampler.load_state_dict(stored["state"])
     assert list(format_1_run(sampler)) == stored["batches"]
