@@ -29,7 +29,7 @@ from benchmarks.timing import (
     seconds,
     versus,
 )
-from lightning_sampling.datasets.images import ImageDataset, PackedStrings
+from lightning_sampling.data.images.dataset import ImageDataset, PackedStrings
 
 duckdb.execute("SET enable_progress_bar = false")
 ROOT = Path(__file__).resolve().parents[1]

@@ -1,10 +1,24 @@
 """The public names. The package loads this module when one of them is first used."""
 
-from lightning_sampling.callbacks.monitor import SamplingMonitor
-from lightning_sampling.callbacks.ranks import gather_predictions
-from lightning_sampling.callbacks.sampling import SamplingCallback
-from lightning_sampling.core.errors import SamplingError
-from lightning_sampling.core.schedules import (
+from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.collate import Collate
+from lightning_sampling.data.images.dataset import ImageTransform
+from lightning_sampling.data.wrappers import (
+    CBGSDataset,
+    ConcatDataset,
+    LazyDataset,
+    RepeatDataset,
+    RepeatFactorDataset,
+    TransformedDataset,
+    per_file,
+)
+from lightning_sampling.datamodules.images import ImageDataModule
+from lightning_sampling.datamodules.long_tailed import DigitsDataModule, FashionMNISTDataModule
+from lightning_sampling.datamodules.module import SamplingDataModule
+from lightning_sampling.datamodules.sources import MultiSourceDataModule
+from lightning_sampling.datamodules.splitting import SplitDataModule
+from lightning_sampling.datamodules.table import TableDataModule
+from lightning_sampling.engine.schedules import (
     Geometric,
     Halving,
     Harmonic,
@@ -13,34 +27,21 @@ from lightning_sampling.core.schedules import (
     Switch,
     Triangle,
 )
-from lightning_sampling.datamodules.images import ImageDataModule
-from lightning_sampling.datamodules.loader import EvaluationLoader, SamplingLoader
-from lightning_sampling.datamodules.long_tailed import DigitsDataModule, FashionMNISTDataModule
-from lightning_sampling.datamodules.module import SamplingDataModule
-from lightning_sampling.datamodules.prior import ClassPrior
-from lightning_sampling.datamodules.sources import MultiSourceDataModule
-from lightning_sampling.datamodules.splitting import SplitDataModule
-from lightning_sampling.datamodules.table import TableDataModule
-from lightning_sampling.datasets.arrays import ArrayDataset
-from lightning_sampling.datasets.collate import Collate
-from lightning_sampling.datasets.groups import aspect_ratio_groups
-from lightning_sampling.datasets.images import ImageTransform
-from lightning_sampling.datasets.metadata import cross_labels, find_labels
-from lightning_sampling.datasets.views import LazyDataset, TransformedDataset
-from lightning_sampling.datasets.wrappers import (
-    CBGSDataset,
-    ConcatDataset,
-    RepeatDataset,
-    RepeatFactorDataset,
-    per_file,
-)
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.callback import SamplingCallback
+from lightning_sampling.integrations.lightning.loaders import EvaluationLoader, SamplingLoader
+from lightning_sampling.integrations.lightning.monitor import SamplingMonitor
+from lightning_sampling.integrations.lightning.prior import ClassPrior
+from lightning_sampling.integrations.lightning.ranks import gather_predictions
+from lightning_sampling.labels.finding import cross_labels, find_labels
+from lightning_sampling.labels.groups import aspect_ratio_groups
+from lightning_sampling.reporting.preview import Preview
 from lightning_sampling.samplers.balanced import ClassBalancedSampler
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.cbgs import CBGSSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 from lightning_sampling.samplers.grouped import GroupSampler
-from lightning_sampling.samplers.preview import Preview
 from lightning_sampling.samplers.priority import ClassPrioritySampler
 from lightning_sampling.samplers.ratio import RatioSampler
 from lightning_sampling.samplers.repeat_factor import RepeatFactorSampler

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lightning_sampling as ls
-from lightning_sampling.core.shuffle import permute
+from lightning_sampling.engine.shuffle import permute
 from lightning_sampling.samplers import contract
 
 

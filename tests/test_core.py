@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import lightning_sampling as ls
-from lightning_sampling.core.arrays import GuidedSearch
-from lightning_sampling.core.quotas import Quotas
-from lightning_sampling.core.schedules import NAMED
-from lightning_sampling.core.shuffle import hashed, permute
+from lightning_sampling.engine.arrays import GuidedSearch
+from lightning_sampling.engine.quotas import Quotas
+from lightning_sampling.engine.schedules import NAMED
+from lightning_sampling.engine.shuffle import hashed, permute
 
 
 @given(size=st.integers(1, 70_000), key=st.integers(0, 2**32 - 1))

@@ -13,8 +13,8 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset, defa
 
 import lightning_sampling as ls
 from lightning_sampling.app.config import build_dataset
-from lightning_sampling.datasets.batched import batch_reader
-from lightning_sampling.datasets.metadata import find_groups, find_multilabels
+from lightning_sampling.data.batched import batch_reader
+from lightning_sampling.labels.finding import find_groups, find_multilabels
 
 
 class Unreadable(Dataset):

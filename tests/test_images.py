@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 import lightning_sampling as ls
-from lightning_sampling.core.errors import DataWarning
-from lightning_sampling.datasets import fashion_mnist
-from lightning_sampling.datasets.images import load_image
+from lightning_sampling.data.bundled import fashion_mnist
+from lightning_sampling.data.images.dataset import load_image
+from lightning_sampling.errors import DataWarning
 
 
 def write_images(folder, counts=(14, 7)):

@@ -11,8 +11,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import lightning_sampling as ls
-from lightning_sampling.core.multilabel import repeat_factors
-from lightning_sampling.datasets.metadata import find_multilabels
+from lightning_sampling.labels.finding import find_multilabels
+from lightning_sampling.labels.multilabel import repeat_factors
 from lightning_sampling.samplers.contract import run_ranks
 from tests.helpers import LABELS, numbered
 

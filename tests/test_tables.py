@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import lightning_sampling as ls
-from lightning_sampling.core.errors import DataWarning
-from lightning_sampling.core.labels import encode
-from lightning_sampling.datasets.splits import Splitter
+from lightning_sampling.data.splits import Splitter
+from lightning_sampling.errors import DataWarning
+from lightning_sampling.labels.encoding import encode
 from tests.helpers import Recorder, make_trainer
 
 
@@ -101,7 +101,7 @@ MESSY = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::lightning_sampling.core.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::lightning_sampling.errors.DataWarning")
 @pytest.mark.parametrize("form", MESSY)
 def test_a_messy_file_reads_as_the_clean_one(tmp_path, form):
     messy = module(saved(tmp_path, MESSY[form], "messy.csv"))
@@ -313,7 +313,7 @@ def new_rows(tmp_path, text):
     return later.dataset("predict").arrays[0].tolist()
 
 
-@pytest.mark.filterwarnings("error::lightning_sampling.core.errors.DataWarning")
+@pytest.mark.filterwarnings("error::lightning_sampling.errors.DataWarning")
 def test_codes_survive_a_spreadsheet(tmp_path):
     assert new_rows(tmp_path, "7,1\n1.00,2\n") == new_rows(tmp_path, "007,1\n1,2\n")
 

@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lightning_sampling.core.errors import SamplingError, whole_number
+from lightning_sampling.errors import SamplingError, whole_number
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from lightning_sampling.app.config import build_offering
 from lightning_sampling.app.scores import fit_calibration, score
-from lightning_sampling.callbacks.ranks import gather_objects
-from lightning_sampling.core.errors import SamplingError, number, one_of, positive_number
-from lightning_sampling.core.shuffle import derive_key
-from lightning_sampling.datamodules.prior import ClassPrior
+from lightning_sampling.engine.shuffle import derive_key
+from lightning_sampling.errors import SamplingError, number, one_of, positive_number
+from lightning_sampling.integrations.lightning.prior import ClassPrior
+from lightning_sampling.integrations.lightning.ranks import gather_objects
 
 DECISIONS = {
     "trained": "the network's own choice, at the class shares that it was trained for",

@@ -15,8 +15,8 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
-from lightning_sampling.core.arrays import Array
-from lightning_sampling.samplers.breakdown import spread_by_size
+from lightning_sampling.engine.arrays import Array
+from lightning_sampling.reporting.breakdown import spread_by_size
 
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MOST_LINES = 10

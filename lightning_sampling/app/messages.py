@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from hydra.errors import InstantiationException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from lightning_sampling.core.errors import DataWarning, SamplingError
+from lightning_sampling.errors import DataWarning, SamplingError
 
 _NOISE = (
     r".*LeafSpec.*is deprecated",

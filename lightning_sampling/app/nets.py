@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from lightning_sampling.core.errors import SamplingError, require
+from lightning_sampling.errors import SamplingError, require
 
 
 class MLP(nn.Sequential):

@@ -11,9 +11,9 @@ from lightning_sampling.app.checkpoints import read_checkpoint
 from lightning_sampling.app.classifier import Classifier
 from lightning_sampling.app.config import build
 from lightning_sampling.app.files import write_predictions
-from lightning_sampling.core.errors import SamplingError, listing
 from lightning_sampling.datamodules.splitting import load_arrays
 from lightning_sampling.datamodules.table import TableDataModule
+from lightning_sampling.errors import SamplingError, listing
 
 _RECIPE_KEY = "lightning_sampling_data"
 _KEPT_OPTIONS = {

@@ -11,10 +11,10 @@ from lightning_sampling.app.classifier import DECISIONS, Classifier
 from lightning_sampling.app.figures import draw_run
 from lightning_sampling.app.files import write_csv, write_predictions
 from lightning_sampling.app.scores import recalls
-from lightning_sampling.callbacks.monitor import SamplingMonitor
-from lightning_sampling.core.arrays import Array
-from lightning_sampling.core.tables import format_table
-from lightning_sampling.samplers.breakdown import spread_by_size
+from lightning_sampling.engine.arrays import Array
+from lightning_sampling.integrations.lightning.monitor import SamplingMonitor
+from lightning_sampling.reporting.breakdown import spread_by_size
+from lightning_sampling.reporting.text_table import format_table
 
 _MOST_ROWS = 20
 

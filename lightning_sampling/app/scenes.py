@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 from torchmetrics.classification import MultilabelAveragePrecision
 
-from lightning_sampling.datasets.groups import aspect_ratio_groups
+from lightning_sampling.labels.groups import aspect_ratio_groups
 
 
 class DigitScenes(Dataset[dict[str, Any]]):

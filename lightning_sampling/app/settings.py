@@ -9,10 +9,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig, OmegaConf
 
 from lightning_sampling.app.config import plain
-from lightning_sampling.core.errors import SamplingError
 from lightning_sampling.datamodules.images import ImageDataModule
 from lightning_sampling.datamodules.module import SamplingDataModule
-from lightning_sampling.datamodules.reading import OPTION_DEFAULTS
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.loading.reader import OPTION_DEFAULTS
 from lightning_sampling.samplers.state import differences
 
 _KEY = "lightning_sampling_settings"

@@ -9,7 +9,7 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from lightning_sampling.core.tables import format_table
+from lightning_sampling.reporting.text_table import format_table
 
 
 class SweepReport(Callback):

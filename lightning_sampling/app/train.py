@@ -16,11 +16,11 @@ from lightning_sampling.app.messages import say
 from lightning_sampling.app.predict import DataRecipe
 from lightning_sampling.app.report import RunReport, saved_monitor
 from lightning_sampling.app.settings import SavedSettings, check_top_level
-from lightning_sampling.callbacks.sampling import epochs_to_reach
-from lightning_sampling.core.errors import SamplingError, listing, whole_number
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
-from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.errors import SamplingError, listing, whole_number
+from lightning_sampling.integrations.lightning.callback import epochs_to_reach
+from lightning_sampling.labels.finding import find_labels
 
 
 def train(config: DictConfig) -> float | None:

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Subset
 
-from lightning_sampling.core.errors import SamplingError, listing
-from lightning_sampling.core.labels import Labels, encode
-from lightning_sampling.datamodules.splitting import SplitDataModule
-from lightning_sampling.datasets import image_files
-from lightning_sampling.datasets.class_names import name_classes
-from lightning_sampling.datasets.images import ImageDataset, ImageTransform, PackedStrings
-from lightning_sampling.datasets.splits import SPLITS
-from lightning_sampling.datasets.tables import TableFormat, Tables
-from lightning_sampling.datasets.text import fold
+from lightning_sampling.data.images import files as image_files
+from lightning_sampling.data.images.dataset import ImageDataset, ImageTransform, PackedStrings
+from lightning_sampling.data.splits import SPLITS
+from lightning_sampling.data.tables.collection import TableFormat, Tables
+from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule
+from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.labels.encoding import Labels, encode
+from lightning_sampling.labels.spelling import fold, name_classes
 
 
 class ImageDataModule(SplitDataModule):
@@ -70,7 +69,7 @@ class ImageDataModule(SplitDataModule):
         self.group, self.time, self.split = group, time, split
         self.format = TableFormat(encoding, date_order=date_order)
 
-    def load(self) -> tuple[Any, Labels, dict[str, Any]]:
+    def load(self) -> SplitData:
         if "train" not in self.paths:
             raise SamplingError(
                 "Images need path=..., a folder of class folders, a list file or a table."
@@ -84,7 +83,7 @@ class ImageDataModule(SplitDataModule):
         )
         if len(self.paths) > 1 or not os.path.isdir(self.paths["train"]):
             _refuse_repeats(list(map(os.path.abspath, files)))
-        return PackedStrings(files), labels, rows
+        return SplitData(PackedStrings(files), labels, rows)
 
     def build_dataset(self, split: str) -> Any:
         transform = self._transforms[split != "train"]
@@ -96,14 +95,14 @@ class ImageDataModule(SplitDataModule):
                 return images("", [self.predict_path])
             names = PackedStrings(image_files.list_images(self.predict_path))
             return images(self.predict_path, names)
-        files, labels, rows = self._loaded
+        files, labels, rows = self.whole
         whole = images("", files, targets=labels.codes, classes=labels.names)
         return Subset(whole, rows[split]) if len(rows[split]) else None
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
         if split == "predict":
             return {"file": self.dataset(split).paths}
-        return {"file": [self._loaded[0][row] for row in self.rows(split)]}
+        return {"file": [self.whole.dataset[row] for row in self.rows(split)]}
 
     def _root_of(self, path: str) -> str:
         return os.path.expanduser(self.root) if self.root else os.path.dirname(path) or "."

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Array, Ints
-from lightning_sampling.core.errors import SamplingError, number, whole_number
-from lightning_sampling.core.labels import Labels, encode
-from lightning_sampling.core.shuffle import derive_key, shuffled_range
-from lightning_sampling.datamodules.splitting import SplitDataModule
-from lightning_sampling.datasets import fashion_mnist
-from lightning_sampling.datasets.arrays import ArrayDataset
-from lightning_sampling.datasets.groups import aspect_ratio_groups
-from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.bundled import fashion_mnist
+from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule
+from lightning_sampling.engine.arrays import Array, Ints
+from lightning_sampling.engine.shuffle import derive_key, shuffled_range
+from lightning_sampling.errors import SamplingError, number, whole_number
+from lightning_sampling.labels.encoding import encode
+from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.labels.groups import aspect_ratio_groups
 
 
 class LongTailedDataModule(SplitDataModule, ABC):
@@ -45,7 +45,7 @@ class LongTailedDataModule(SplitDataModule, ABC):
     def read(self) -> tuple[Array, Array, Sequence[str] | None, dict[str, Any]]:
         """Images from 0 to 255, labels, class names, and each split's rows before thinning."""
 
-    def load(self) -> tuple[Any, Labels, dict[str, Any]]:
+    def load(self) -> SplitData:
         images, originals, names, rows = self.read()
         targets = (
             originals if self.positive is None else (originals == self.positive).astype(np.int64)
@@ -66,11 +66,8 @@ class LongTailedDataModule(SplitDataModule, ABC):
             sources=originals[kept],
             groups=aspect_ratio_groups(np.stack(ink, axis=1), boundaries=[0.7]),
         )
-        return (
-            dataset,
-            find_labels(dataset),
-            {split: kept.searchsorted(rows[split]) for split in rows},
-        )
+        rows = {split: kept.searchsorted(rows[split]) for split in rows}
+        return SplitData(dataset, find_labels(dataset), rows)
 
     def _thin(self, rows: Ints, targets: Array, wanted: Array) -> Ints:
         rows = rows[shuffled_range(len(rows), derive_key(self.splitter.seed, "thin"))]

@@ -7,21 +7,21 @@ from typing import Any
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import Dataset
 
-from lightning_sampling.callbacks.ranks import check_ranks_agree, rank_options
-from lightning_sampling.callbacks.sampling import SamplingCallback, run_length
-from lightning_sampling.core.errors import SamplingError, whole_number
-from lightning_sampling.datamodules.loader import (
+from lightning_sampling.data.wrappers import ConcatDataset
+from lightning_sampling.errors import SamplingError, whole_number
+from lightning_sampling.integrations.lightning.callback import SamplingCallback, run_length
+from lightning_sampling.integrations.lightning.loaders import (
     EvaluationLoader,
     SamplerFactory,
     SamplingLoader,
     build_sampler,
     with_labels,
 )
-from lightning_sampling.datamodules.reading import check_dataset, check_options
-from lightning_sampling.datasets.metadata import check_classes_agree
-from lightning_sampling.datasets.wrappers import ConcatDataset
+from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, rank_options
+from lightning_sampling.labels.finding import check_classes_agree
+from lightning_sampling.loading.reader import check_dataset, check_options
+from lightning_sampling.reporting.preview import Preview
 from lightning_sampling.samplers.base import GlobalBatchSampler
-from lightning_sampling.samplers.preview import Preview
 
 _SPLITS_OF_STAGE = {
     "fit": ("train", "val"),
@@ -87,7 +87,7 @@ class SamplingDataModule(LightningDataModule):
 
     def build_dataset(self, split: str) -> Any:
         """The dataset for "train", "val", "test" or "predict", or None. For subclasses."""
-        return opened(self._given[split])
+        return build_if_callable(self._given[split])
 
     def dataset(self, split: str) -> Any:
         """A split's dataset, built once. Several evaluation sets come as a dict by name."""
@@ -225,7 +225,7 @@ class SamplingDataModule(LightningDataModule):
         return {name: bound[name] for name in sizes if name in bound} or sizes
 
 
-def opened(given: Any) -> Any:
+def build_if_callable(given: Any) -> Any:
     """A dataset as it is, or what a callable builds."""
     is_builder = isinstance(given, type) or (callable(given) and not hasattr(given, "__len__"))
     return given() if is_builder else given
@@ -233,12 +233,12 @@ def opened(given: Any) -> Any:
 
 def _several(built: Any) -> dict[str, Any] | None:
     if isinstance(built, Mapping):
-        return {str(name): opened(part) for name, part in built.items()}
+        return {str(name): build_if_callable(part) for name, part in built.items()}
     # A list of samples is one dataset; a list of datasets is several.
     if (
         isinstance(built, list | tuple)
         and built
         and (isinstance(built[0], Dataset) or callable(built[0]) or hasattr(built[0], "features"))
     ):
-        return {str(position): opened(part) for position, part in enumerate(built)}
+        return {str(position): build_if_callable(part) for position, part in enumerate(built)}
     return None

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Subset
 
-from lightning_sampling.callbacks.ranks import gather_objects, rank_options
-from lightning_sampling.core.arrays import Floats, Ints
-from lightning_sampling.core.errors import SamplingError, listing
-from lightning_sampling.datamodules.module import SamplingDataModule, opened
-from lightning_sampling.datasets.views import LazyDataset
-from lightning_sampling.datasets.wrappers import ConcatDataset
+from lightning_sampling.data.wrappers import ConcatDataset, LazyDataset
+from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.integrations.lightning.ranks import gather_objects, rank_options
 from lightning_sampling.samplers.base import device_batch_size, resolve_rank
 from lightning_sampling.samplers.concat import ConcatSampler, PerSource, per_source, source_weights
 from lightning_sampling.samplers.own_sources import OwnSourcesSampler, portions_of
@@ -87,8 +86,8 @@ class MultiSourceDataModule(SamplingDataModule):
     def _source(self, position: int) -> Any:
         given = list(self.sources.values())[position]
         if self._lengths is None:
-            return opened(given)
-        return LazyDataset(partial(opened, given), int(self._lengths[position]))
+            return build_if_callable(given)
+        return LazyDataset(partial(build_if_callable, given), int(self._lengths[position]))
 
     def _open_own(self) -> ConcatDataset:
         self._opened_for = rank_options(self.trainer)

@@ -3,20 +3,29 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Subset
 
-from lightning_sampling.core.arrays import Array
-from lightning_sampling.core.errors import SamplingError
-from lightning_sampling.core.labels import Labels
-from lightning_sampling.datamodules.loader import with_labels
-from lightning_sampling.datamodules.module import SamplingDataModule, opened
-from lightning_sampling.datasets.arrays import ArrayDataset
-from lightning_sampling.datasets.metadata import find_labels
-from lightning_sampling.datasets.splits import Splitter, split_numbers
-from lightning_sampling.datasets.views import TransformedDataset, unwrapped
+from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.splits import Splitter, split_numbers
+from lightning_sampling.data.wrappers import TransformedDataset
+from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
+from lightning_sampling.engine.arrays import Array
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.loaders import with_labels
+from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.labels.views import unwrapped
+
+
+class SplitData(NamedTuple):
+    """A whole dataset, its labels, and the rows of each split."""
+
+    dataset: Any
+    labels: Labels
+    rows: dict[str, Any]
 
 
 class SplitDataModule(SamplingDataModule):
@@ -50,12 +59,12 @@ class SplitDataModule(SamplingDataModule):
         super().__init__(**options)
         self.splitter = Splitter(val_size, test_size, split_seed)
         self.transform, self.eval_transform = transform, eval_transform
-        self._whole, self._whole_labels = dataset, self.labels
+        self._given_dataset, self._given_labels = dataset, self.labels
         self._groups, self._times, self._splits = groups, times, splits
 
-    def load(self) -> tuple[Any, Labels, dict[str, Any]]:
-        """The whole dataset, its labels, and each split's rows. Subclasses override this."""
-        dataset, given = opened(self._whole), self._whole_labels
+    def load(self) -> SplitData:
+        """Open and split the data. Subclasses override this."""
+        dataset, given = build_if_callable(self._given_dataset), self._given_labels
         inner = unwrapped(dataset)
         if isinstance(inner, Subset) and len(np.unique(inner.indices)) < len(inner):
             raise SamplingError(
@@ -71,27 +80,27 @@ class SplitDataModule(SamplingDataModule):
         )
         if given is not None:
             self.sample_by(labels, rows)
-        return dataset, labels, rows
+        return SplitData(dataset, labels, rows)
 
     def sample_by(self, labels: Labels, rows: dict[str, Any]) -> None:
         """Have the sampler see these labels of the whole dataset in place of its own."""
         self.labels, self.val_labels = labels.take(rows["train"]), labels.take(rows["val"])
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Labels, dict[str, Any]]:
+    def whole(self) -> SplitData:
         return self.load()
 
     @property
     def class_names(self) -> list[str]:
         """A name for each output of a model, whose position is the label."""
-        return self._loaded[1].output_names()
+        return self.whole.labels.output_names()
 
     def rows(self, split: str) -> Any:
         """The positions of a split's samples in the whole dataset."""
-        return self._loaded[2][split]
+        return self.whole.rows[split]
 
     def describe(self) -> str:
-        sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in self._loaded[2].items())
+        sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in self.whole.rows.items())
         return f"Samples: {sizes}."
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
@@ -103,7 +112,7 @@ class SplitDataModule(SamplingDataModule):
         if split == "predict":
             part = super().build_dataset(split)
         else:
-            part = Subset(self._loaded[0], self.rows(split)) if len(self.rows(split)) else None
+            part = Subset(self.whole.dataset, self.rows(split)) if len(self.rows(split)) else None
         transform = self.transform if split == "train" else self.eval_transform
         return part if part is None or transform is None else TransformedDataset(part, transform)
 

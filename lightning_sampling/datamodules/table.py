@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.callbacks.sampling import SamplingCallback
-from lightning_sampling.core.errors import SamplingError, listing, tell, whole_number
-from lightning_sampling.core.labels import Labels, cross
-from lightning_sampling.datamodules.splitting import SplitDataModule
-from lightning_sampling.datasets.arrays import ArrayDataset
-from lightning_sampling.datasets.columns import Columns
-from lightning_sampling.datasets.features import count_features, encode_features, fit_encodings
-from lightning_sampling.datasets.tables import TableFormat, Tables
-from lightning_sampling.datasets.text import fold
+from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.tables.collection import TableFormat, Tables
+from lightning_sampling.data.tables.columns import Columns
+from lightning_sampling.data.tables.features import count_features, encode_features, fit_encodings
+from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule
+from lightning_sampling.errors import SamplingError, listing, warn_about_data, whole_number
+from lightning_sampling.integrations.lightning.callback import SamplingCallback
+from lightning_sampling.labels.encoding import Labels, cross
+from lightning_sampling.labels.spelling import fold
 
 Names = str | Sequence[str] | None
 
@@ -92,9 +92,9 @@ class TableDataModule(SplitDataModule):
         if state_dict != self._fitted:
             self._fitted = state_dict
             self._datasets.clear()
-            vars(self).pop("_loaded", None)
+            vars(self).pop("whole", None)
 
-    def load(self) -> tuple[Any, Labels, dict[str, Any]]:
+    def load(self) -> SplitData:
         if self.paths["train"] is None or self.label is None:
             raise SamplingError("A table needs path=FILE and label=COLUMN.")
         label = str(self.label)
@@ -104,7 +104,7 @@ class TableDataModule(SplitDataModule):
         labels = tables.labels(label, self.exact_labels)
         kinds = {} if self._fitted else self._feature_kinds(tables.files[0], label)
         for other in tables.files[1:]:
-            other.habits = other.habits or tables.files[0].proven_readings()
+            other.known_readings = other.known_readings or tables.files[0].proven_readings()
         rows = tables.split(self.splitter, labels, self.group, self.time, self.split)
         self._fitted = self._fitted or self._fit(tables.files[0], kinds, rows["train"], labels)
         if [*map(fold, labels.class_names)] != [*map(fold, self._fitted["classes"])]:
@@ -118,7 +118,7 @@ class TableDataModule(SplitDataModule):
             classes=labels.names,
             sources=None if self.source is None else tables.categories(self.source),
         )
-        return dataset, labels, rows
+        return SplitData(dataset, labels, rows)
 
     def build_dataset(self, split: str) -> Any:
         if split != "predict" or self.predict_path is None:
@@ -166,7 +166,9 @@ class TableDataModule(SplitDataModule):
         forced = set(map(file.position, self.categorical))
         for position in (at for at, name in enumerate(file.names) if not name):
             if file.query(f"SELECT count(c) FROM {file.stored(position)}")[0][0]:
-                tell(f"Column {position + 1} of {file.path.name} has no name, and is not used.")
+                warn_about_data(
+                    f"Column {position + 1} of {file.path.name} has no name, and is not used."
+                )
         return {
             name: "category" if position in forced else columns.kind_of(name)
             for position, name in enumerate(file.names)

@@ -4,9 +4,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats
-from lightning_sampling.core.errors import SamplingError, whole_number
-from lightning_sampling.core.schedules import Schedule, ScheduleLike
+from lightning_sampling.engine.arrays import Floats
+from lightning_sampling.engine.schedules import Schedule, ScheduleLike
+from lightning_sampling.errors import SamplingError, whole_number
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.stratified import ClassSampler
 

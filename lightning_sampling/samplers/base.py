@@ -9,9 +9,9 @@ import numpy as np
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
-from lightning_sampling.core.arrays import Floats, Ints, chunks
-from lightning_sampling.core.errors import SamplingError, exactly_one, whole_number, within_limit
-from lightning_sampling.core.shuffle import GOLDEN_RATIO, derive_key, hashed, shuffled_range
+from lightning_sampling.engine.arrays import Floats, Ints, chunks
+from lightning_sampling.engine.shuffle import GOLDEN_RATIO, derive_key, hashed, shuffled_range
+from lightning_sampling.errors import SamplingError, exactly_one, whole_number, within_limit
 from lightning_sampling.samplers.state import FORMAT, check_state
 
 # Enough indices to hide NumPy's cost a call, and few enough to stay in the cache.

@@ -4,9 +4,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats, Ints
-from lightning_sampling.core.multilabel import cbgs_factors
-from lightning_sampling.datasets.metadata import find_multilabels
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.labels.finding import find_multilabels
+from lightning_sampling.labels.multilabel import cbgs_factors
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.stratified import StratifiedSampler
 from lightning_sampling.samplers.weighted import WeightedSampler, resolve_groups

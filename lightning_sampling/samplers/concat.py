@@ -7,21 +7,21 @@ from typing import Any, Unpack
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset
 
-from lightning_sampling.core.arrays import Floats, Ints, checksum, starts_of
-from lightning_sampling.core.errors import (
+from lightning_sampling.engine.arrays import Floats, Ints, checksum, starts_of
+from lightning_sampling.engine.quotas import Quotas
+from lightning_sampling.engine.rounds import Mixture
+from lightning_sampling.engine.shuffle import hashed, permute, uniform
+from lightning_sampling.engine.strata import Arcs, Strata
+from lightning_sampling.errors import (
     SamplingError,
     exactly_one,
     listing,
     number,
     whole_number,
 )
-from lightning_sampling.core.labels import weights_by_name
-from lightning_sampling.core.quotas import Quotas
-from lightning_sampling.core.rounds import Mixture
-from lightning_sampling.core.shuffle import hashed, permute, uniform
-from lightning_sampling.core.strata import Arcs, Strata
-from lightning_sampling.datasets.metadata import MissingColumnError, find_labels
-from lightning_sampling.datasets.views import unwrapped
+from lightning_sampling.labels.encoding import weights_by_name
+from lightning_sampling.labels.finding import MissingColumnError, find_labels
+from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.stratified import StratifiedSampler
 

@@ -18,8 +18,8 @@ from itertools import islice
 import numpy as np
 import torch
 
-from lightning_sampling.core.arrays import Ints
-from lightning_sampling.core.errors import MAX_SAMPLES
+from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.errors import MAX_SAMPLES
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.priority import ClassPrioritySampler

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import Sampler
 
-from lightning_sampling.datasets.metadata import size_of
+from lightning_sampling.labels.finding import size_of
 from lightning_sampling.samplers.base import check_not_built_early, device_batch_size, resolve_rank
 
 

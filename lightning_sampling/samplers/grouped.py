@@ -4,11 +4,11 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Array, Floats, Ints, starts_of
-from lightning_sampling.core.quotas import Quotas
-from lightning_sampling.core.shuffle import permute
-from lightning_sampling.core.strata import Arcs, Strata
-from lightning_sampling.datasets.metadata import find_groups
+from lightning_sampling.engine.arrays import Array, Floats, Ints, starts_of
+from lightning_sampling.engine.quotas import Quotas
+from lightning_sampling.engine.shuffle import permute
+from lightning_sampling.engine.strata import Arcs, Strata
+from lightning_sampling.labels.finding import find_groups
 from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
 
 

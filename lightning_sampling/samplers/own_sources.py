@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats, Ints, checksum
-from lightning_sampling.core.errors import SamplingError
+from lightning_sampling.engine.arrays import Floats, Ints, checksum
+from lightning_sampling.errors import SamplingError
 from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 

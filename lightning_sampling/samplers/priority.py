@@ -6,22 +6,22 @@ from typing import Any, Unpack
 import numpy as np
 import torch
 
-from lightning_sampling.core.arrays import Floats, Ints
-from lightning_sampling.core.difficulty import SampleDifficulty, to_difficulty
-from lightning_sampling.core.errors import (
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.schedules import ScheduleLike
+from lightning_sampling.errors import (
     SamplingError,
     number,
     one_of,
     positive_number,
-    tell,
+    warn_about_data,
     whole_number,
 )
-from lightning_sampling.core.schedules import ScheduleLike
-from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.feedback.blocks import Blocks
+from lightning_sampling.feedback.difficulty import SampleDifficulty, to_difficulty
+from lightning_sampling.feedback.queue import SKIPPED, LossQueue
+from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.samplers.balanced import ClassBalancedSampler
 from lightning_sampling.samplers.base import BatchOptions
-from lightning_sampling.samplers.blocks import Blocks
-from lightning_sampling.samplers.feedback import SKIPPED, LossQueue
 
 _MIN_DIFFICULTY = 1e-3
 _DEFAULT_UPDATE_EVERY = 8
@@ -183,7 +183,9 @@ class ClassPrioritySampler(ClassBalancedSampler):
     def _enter(self, epoch: int) -> None:
         self.wait_for_losses()
         if self.epoch == 0 and self.step >= len(self) and not (self._reported or self._fed):
-            tell("ClassPrioritySampler had no feedback for a whole epoch: see report_losses.")
+            warn_about_data(
+                "ClassPrioritySampler had no feedback for a whole epoch: see report_losses."
+            )
         self._blocks.start_epoch(epoch, again=epoch == self.epoch)
         if epoch != self.epoch:
             self._rescale_prior()

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats, checksum
-from lightning_sampling.core.errors import SamplingError, listing, number, one_of
-from lightning_sampling.core.labels import Labels, weights_by_name
-from lightning_sampling.core.quotas import split_whole
-from lightning_sampling.core.strata import Strata
-from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.engine.arrays import Floats, checksum
+from lightning_sampling.engine.quotas import split_whole
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.errors import SamplingError, listing, number, one_of
+from lightning_sampling.labels.encoding import Labels, weights_by_name
+from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.samplers.base import DeviceOptions
 from lightning_sampling.samplers.stratified import ClassSampler
 

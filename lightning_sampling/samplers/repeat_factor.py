@@ -2,8 +2,8 @@
 
 from typing import Any, Unpack
 
-from lightning_sampling.core.multilabel import repeat_factors
-from lightning_sampling.datasets.metadata import find_multilabels
+from lightning_sampling.labels.finding import find_multilabels
+from lightning_sampling.labels.multilabel import repeat_factors
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.weighted import WeightedSampler, resolve_groups
 

@@ -4,9 +4,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats, Ints
-from lightning_sampling.core.strata import Arcs, Strata
-from lightning_sampling.datasets.metadata import size_of
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.strata import Arcs, Strata
+from lightning_sampling.labels.finding import size_of
 from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
 
 _ONLY_STRATUM = np.zeros((1, 1), np.intp)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_sampling.core.errors import SamplingError
+from lightning_sampling.errors import SamplingError
 
 FORMAT = 1
 

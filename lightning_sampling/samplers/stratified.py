@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Floats, Ints
-from lightning_sampling.core.errors import SamplingError
-from lightning_sampling.core.quotas import Quotas
-from lightning_sampling.core.rounds import Mixture, round_length
-from lightning_sampling.core.strata import Arcs, Strata
-from lightning_sampling.datasets.metadata import find_labels
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.quotas import Quotas
+from lightning_sampling.engine.rounds import Mixture, round_length
+from lightning_sampling.engine.strata import Arcs, Strata
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
 
 

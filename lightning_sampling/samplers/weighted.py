@@ -4,13 +4,13 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from lightning_sampling.core.arrays import Array, Floats, Ints, checksum, count_codes
-from lightning_sampling.core.errors import SamplingError
-from lightning_sampling.core.labels import Labels
-from lightning_sampling.core.shuffle import GOLDEN_RATIO, hashed, permute, uniform
-from lightning_sampling.core.strata import Strata
-from lightning_sampling.core.weights import WeightLine
-from lightning_sampling.datasets.metadata import (
+from lightning_sampling.engine.arrays import Array, Floats, Ints, checksum, count_codes
+from lightning_sampling.engine.shuffle import GOLDEN_RATIO, hashed, permute, uniform
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.weights import WeightLine
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.labels.finding import (
     find_groups,
     find_labels,
     find_weights,

@@ -1,1 +1,0 @@
-"""Lightning callbacks: loss forwarding, epoch boundaries and monitoring."""

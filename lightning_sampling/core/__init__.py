@@ -1,1 +1,0 @@
-"""Index arithmetic in NumPy alone: labels, strata, quotas, shuffles and schedules."""

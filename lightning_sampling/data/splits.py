@@ -1,0 +1,149 @@
+"""Divide rows into training, validation and test sets, the same way in every process."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Array, Ints, chunks, count_codes
+from lightning_sampling.engine.shuffle import derive_key, hashed, permute
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.errors import SamplingError, listing, number, warn_about_data
+from lightning_sampling.labels.encoding import Labels
+
+SPLITS = ("train", "val", "test")
+_SPELLINGS = {
+    "train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1,
+    "test": 2, "testing": 2,
+}  # fmt: skip
+
+
+def split_number(name: object) -> int | None:
+    return _SPELLINGS.get(str(name).strip().lower())
+
+
+def split_numbers(column: Labels) -> Ints:
+    """Read a column that names each row's split."""
+    if unknown := [name for name in column.class_names if split_number(name) is None]:
+        raise SamplingError(f"The split column holds {listing(unknown)}: use train, val or test.")
+    return np.array(list(map(split_number, column.class_names)), np.uint8)[column.codes]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """The parts of the rows to hold out. They are stratified by label unless split by time."""
+
+    val: float = 0.15
+    test: float = 0.15
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if number("val_size", self.val, most=1) + number("test_size", self.test, most=1) >= 1:
+            raise SamplingError(
+                f"val_size={self.val} and test_size={self.test} leave no training rows."
+            )
+
+    def __call__(
+        self,
+        labels: Labels,
+        groups: Labels | None = None,
+        times: Array | None = None,
+        given: Ints | None = None,
+    ) -> dict[str, Any]:
+        """The rows of each split. A split that `given` lacks is cut from its training rows."""
+        if groups is not None and times is not None:
+            raise SamplingError(
+                "Split by group or by time, not both; for both, give a split column."
+            )
+        for name, column in {"groups": groups, "times": times, "splits": given}.items():
+            if column is not None and len(column) != len(labels):
+                raise SamplingError(f"There are {len(column):,} {name} for {len(labels):,} rows.")
+        split = np.zeros(len(labels), np.uint8) if given is None else given.astype(np.uint8)
+        if not (free := split == 0).any():
+            raise SamplingError("No row is in the training split.")
+        parts = [
+            0 if (split == which).any() else part for which, part in ((1, self.val), (2, self.test))
+        ]
+        if times is not None:
+            split[free] = _by_time(times[free], parts)
+        elif any(parts):
+            units = None if groups is None else groups.take(np.flatnonzero(free))
+            split[free] = self._by_label(labels, labels.codes[free], units, parts)
+        if groups is not None:
+            _check_apart(groups, split)
+        _warn_of_gaps(labels, split)
+        return {name: np.flatnonzero(split == which) for which, name in enumerate(SPLITS)}
+
+    def _by_label(
+        self, labels: Labels, codes: Ints, groups: Labels | None, parts: list[float]
+    ) -> Ints:
+        if groups is None:
+            return _stratified(codes, len(labels.classes), parts, self.seed)
+        # A group counts towards its rarest class, so that rare classes reach every split.
+        rarity = labels.counts.argsort(kind="stable").argsort()
+        rarest = np.full(len(groups.classes), len(rarity))
+        np.minimum.at(rarest, groups.codes, rarity[codes])
+        return _stratified(rarest, len(rarity), parts, self.seed)[groups.codes]
+
+
+def _stratified(codes: Ints, classes: int, parts: list[float], seed: int) -> Ints:
+    strata = Strata.from_codes(codes, classes)
+    sizes = strata.sizes
+    val, test = (np.maximum(np.rint(sizes * part), part > 0) for part in parts)
+    big_enough = val + test < sizes
+    val, test = val * big_enough, test * big_enough
+    keys = hashed(derive_key(seed, "split"), np.arange(classes))
+    split = np.empty(len(codes), np.uint8)
+    assert strata.members is not None
+    for part in chunks(len(codes), 1 << 16):
+        rows = strata.members[part]
+        owner = codes[rows]
+        place = np.arange(part.start, part.stop) - strata.starts[owner]
+        place = permute(place, sizes[owner], keys[owner])
+        split[rows] = np.where(place < test[owner], 2, place < (val + test)[owner])
+    return split
+
+
+def _by_time(times: Array, parts: list[float]) -> Ints:
+    """The latest rows are for testing. Rows of one moment stay together."""
+    ordered = np.sort(times)
+    if (gaps := np.flatnonzero(times != times)).size:
+        raise SamplingError(
+            f"{len(gaps):,} rows have no time, first row {gaps[0] + 1}: fill them in."
+        )
+    val_after, test_after = (
+        ordered[max(round(len(times) * (1 - later)) - 1, 0)] for later in (sum(parts), parts[1])
+    )
+    split: Ints = (times > val_after).astype(np.uint8) + (times > test_after)
+    if any(part and not (split == which).any() for which, part in enumerate(parts, 1)):
+        raise SamplingError(
+            "Too few distinct times to split by. Use a finer time, or a split column."
+        )
+    return split
+
+
+def _check_apart(groups: Labels, split: Ints) -> None:
+    seen_in = sum(
+        count_codes(groups.codes[split == which], len(groups.classes)) > 0 for which in range(3)
+    )
+    if (shared := np.flatnonzero(np.asarray(seen_in) > 1)).size:
+        names = listing((groups.classes[group] for group in shared), most=5)
+        raise SamplingError(
+            f"{len(shared):,} groups are in two splits ({names}): keep each in one."
+        )
+
+
+def _warn_of_gaps(labels: Labels, split: Ints) -> None:
+    train, val, test = (
+        count_codes(labels.codes[split == which], len(labels.classes)) for which in range(3)
+    )
+    names = np.array(labels.class_names, object)
+    if (unscored := (val + test == 0) & split.any()).any():
+        warn_about_data(
+            f"{unscored.sum():,} class(es) are too small to split, and stay in training without "
+            f"being scored: {listing(names[unscored], most=5)}."
+        )
+    if (unseen := train == 0).any():
+        warn_about_data(
+            f"{unseen.sum():,} class(es) have no training row: {listing(names[unseen], most=5)}."
+        )

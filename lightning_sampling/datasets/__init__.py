@@ -1,1 +1,0 @@
-"""Datasets, their wrappers, and what can be learnt about them without loading a sample."""

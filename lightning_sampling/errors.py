@@ -1,0 +1,80 @@
+"""The error that bad input raises, and the checks that many options share."""
+
+import math
+import warnings
+from collections.abc import Collection, Iterable
+from importlib import import_module
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+MAX_SAMPLES = 2**31 - 1
+
+
+class SamplingError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class DataWarning(UserWarning):
+    """Something about the data that the user should know, though the result is still right."""
+
+
+def warn_about_data(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def require(module: str, extra: str) -> Any:
+    """Import what an extra provides."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise SamplingError(
+            f"{module} is not installed. In the checkout, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SamplingError(f"{name}={value!r} is not valid: use a whole number, {least} or more.")
+    return int(value)
+
+
+def number(name: str, value: object, least: float = 0, most: float = math.inf) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
+        span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
+        raise SamplingError(f"{name}={value!r} is not valid: use a number {span}.")
+    return float(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise SamplingError(f"{name}={value!r} is not valid: use a number above 0.")
+    return float(value)
+
+
+def one_of(name: str, value: str, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise SamplingError(f"{name}={value!r} is not valid: use one of {listing(choices)}.")
+    return value
+
+
+def exactly_one(**options: object) -> None:
+    given = [f"{name}={value!r:.40}" for name, value in options.items() if value is not None]
+    if len(given) != 1:
+        got = " and ".join(given) or "none"
+        raise SamplingError(f"Give exactly one of {', '.join(options)}; got {got}.")
+
+
+def within_limit(what: str, count: float, fix: str, limit: int = MAX_SAMPLES) -> None:
+    if count > limit:
+        raise SamplingError(f"{count:,.0f} {what} is past the limit of {limit:,}. {fix}")
+
+
+def listing(values: Iterable[object], most: int = 20) -> str:
+    """Quote the first few values for a message.
+
+    >>> listing("abc", most=2)
+    "'a', 'b', ..."
+    """
+    shown = [repr(value) for value in islice(values, most + 1)]
+    return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])

@@ -1,0 +1,1 @@
+"""The way from a step's losses to the shares of later steps."""

@@ -1,0 +1,1 @@
+"""One adapter for each training framework. None holds sampling logic."""

@@ -1,0 +1,1 @@
+"""PyTorch Lightning: the callbacks, and the loaders that know a Trainer."""

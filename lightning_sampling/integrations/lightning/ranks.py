@@ -1,0 +1,55 @@
+"""The data-parallel ranks of a Trainer's strategy."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import ModelParallelStrategy
+
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.samplers.state import differences
+
+T = TypeVar("T")
+
+
+def rank_options(trainer: Trainer | None) -> dict[str, Any]:
+    """`num_replicas` and `rank` for a sampler. Without a Trainer, `torch.distributed` decides."""
+    if trainer is None:
+        return {"num_replicas": None, "rank": None}
+    return dict(trainer.distributed_sampler_kwargs or {"num_replicas": 1, "rank": 0})
+
+
+def data_parallel_group(trainer: Trainer | None) -> Any:
+    """Tensor-parallel peers see the same batch, and must not be counted twice."""
+    if trainer is not None and isinstance(trainer.strategy, ModelParallelStrategy):
+        return trainer.strategy.device_mesh["data_parallel"].get_group()
+    return None
+
+
+def gather_objects(trainer: Trainer | None, value: T) -> list[T]:
+    """Every data-parallel rank's value, in rank order."""
+    if rank_options(trainer)["num_replicas"] == 1 or not dist.is_initialized():
+        return [value]
+    group = data_parallel_group(trainer)
+    values = [value] * dist.get_world_size(group)
+    dist.all_gather_object(values, value, group)
+    return values
+
+
+def check_ranks_agree(trainer: Trainer | None, fingerprint: Mapping[str, Any]) -> None:
+    first, *others = gather_objects(trainer, fingerprint)
+    for rank, other in enumerate(others, 1):
+        if changed := differences(first, other, "on rank 0", f"on rank {rank}"):
+            raise SamplingError(
+                f"The ranks disagree: {changed}. Build the same dataset and sampler on every rank: "
+                "seed any split, and sort any listing of files."
+            )
+
+
+def gather_predictions(trainer: Trainer, predictions: Any) -> list[Any]:
+    """Every rank's batches from `trainer.predict`, in dataset order. Call it on all ranks.
+
+    With several prediction sets, call it for each set's list.
+    """
+    return [batch for batches in gather_objects(trainer, predictions or []) for batch in batches]

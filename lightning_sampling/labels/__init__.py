@@ -1,0 +1,1 @@
+"""Finding and encoding labels, groups and other columns, without loading a sample."""

@@ -1,0 +1,1 @@
+"""From a sampler's indices to batches, under any framework or none."""

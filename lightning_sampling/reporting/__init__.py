@@ -1,0 +1,1 @@
+"""What a sampler will draw and has drawn, by class or by source."""

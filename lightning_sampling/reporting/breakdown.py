@@ -1,0 +1,62 @@
+"""The classes or sources by which a sampler's draws are reported."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from torch.utils.data import ConcatDataset
+
+from lightning_sampling.engine.arrays import Array, Floats, Ints, count_codes
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.labels.finding import MissingColumnError, find_labels, find_multilabels
+from lightning_sampling.labels.views import unwrapped
+from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.concat import ConcatSampler
+from lightning_sampling.samplers.own_sources import OwnSourcesSampler
+from lightning_sampling.samplers.stratified import ClassSampler
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Sample `rows[i]` counts towards `labels[i]`. Without `rows`, sample i does."""
+
+    kind: str
+    labels: Labels
+    rows: Ints | None = None
+
+    @classmethod
+    def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
+        """By source where sources are mixed, which opens none of them; otherwise by class."""
+        mixer = sampler.local if isinstance(sampler, OwnSourcesSampler) else sampler
+        if isinstance(mixer, ConcatSampler) and isinstance(unwrapped(data), ConcatDataset):
+            present = np.flatnonzero(mixer.strata.sizes)
+            codes = np.repeat(np.arange(len(present), dtype=np.int32), mixer.strata.sizes[present])
+            return cls("source", Labels(codes, [mixer.names[source] for source in present]))
+        try:
+            return cls("class", find_labels(data))
+        except MissingColumnError:
+            return cls("class", Labels(np.zeros(sampler.size, np.uint8), ["all"]))
+        except SamplingError:
+            pairs = find_multilabels(data)
+            return cls("class", pairs.tags, pairs.rows)
+
+    def totals(self, per_sample: Array) -> Array:
+        values = per_sample if self.rows is None else per_sample[self.rows]
+        return count_codes(self.labels.codes, len(self.labels.classes), values)
+
+    def is_sampled_by(self, sampler: GlobalBatchSampler) -> bool:
+        """Whether the sampler's own classes are these."""
+        return getattr(sampler, "labels_fingerprint", None) == self.labels.fingerprint
+
+    def target_shares(self, sampler: GlobalBatchSampler) -> Floats:
+        """The share of draws that belongs to each class, for the batch now in training."""
+        if isinstance(sampler, ClassSampler) and self.is_sampled_by(sampler):
+            return sampler.batch_probabilities()
+        return self.totals(sampler.sample_probabilities())
+
+
+def spread_by_size(counts: Ints, most: int) -> Ints:
+    """Positions from the largest count to the smallest, thinned evenly to at most `most`."""
+    order = np.argsort(-counts, kind="stable")
+    return order[np.linspace(0, len(order) - 1, min(most, len(order))).round().astype(np.intp)]

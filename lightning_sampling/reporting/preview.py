@@ -1,0 +1,114 @@
+"""A dry run: what a sampler will do with each class or source, without loading a sample."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
+from lightning_sampling.reporting.text_table import format_table
+from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.priority import ClassPrioritySampler
+
+_MOST_ROWS = 20
+_MANY_REPEATS = 20
+
+
+@dataclass(frozen=True)
+class Preview:
+    """One epoch of a sampler, with an entry for each class or source. Print it to read it.
+
+    >>> from lightning_sampling import RatioSampler
+    >>> labels = [0] * 96 + [1] * 4
+    >>> print(Preview.of(RatioSampler(labels, ratio=3, batch_size=20), labels))
+    RatioSampler, epoch 0: 5 steps of 20 samples
+    class  count  share  repeats an epoch  epochs to see all
+    0         96  75.0%              0.78                  2
+    1          4  25.0%              6.25                  1
+    """
+
+    sampler: str
+    epoch: int
+    steps: int
+    global_batch_size: int
+    kind: str
+    names: list[str]
+    counts: Ints
+    shares: Floats
+    epochs_to_see_all: Floats
+    notes: list[str]
+
+    @classmethod
+    def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
+        """Describe the sampler's current epoch, on the dataset or labels that it was built from."""
+        breakdown = Breakdown.of(sampler, data)
+        labels, each = breakdown.labels, sampler.sample_probabilities()
+        rarest = np.full(len(labels.classes), np.inf)
+        np.minimum.at(
+            rarest, labels.codes, each if breakdown.rows is None else each[breakdown.rows]
+        )
+        with np.errstate(divide="ignore"):
+            epochs = np.ceil(1 / (rarest * len(sampler) * sampler.global_batch_size) - 1e-6)
+        notes = []
+        if isinstance(sampler, ClassPrioritySampler):
+            notes.append("These shares take every class to be hard, and will move with the losses.")
+        if getattr(sampler, "replacement", False):
+            notes.append("Draws are independent, so seeing every sample takes longer than shown.")
+        return cls(
+            type(sampler).__name__,
+            sampler.epoch,
+            len(sampler),
+            sampler.global_batch_size,
+            breakdown.kind,
+            labels.class_names,
+            labels.counts,
+            breakdown.totals(each),
+            epochs,
+            notes,
+        )
+
+    @property
+    def repeats(self) -> Floats:
+        """How often an average member is drawn in the epoch."""
+        return self.shares * (self.steps * self.global_batch_size) / self.counts
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if many := np.count_nonzero(self.repeats >= _MANY_REPEATS):
+            worst = self.repeats.argmax()
+            others = f" ({many - 1:,} more pass {_MANY_REPEATS})" if many > 1 else ""
+            found.append(
+                f"Each sample of {self.kind} {self.names[worst]!r} repeats "
+                f"{self.repeats[worst]:,.0f} times an epoch{others}. The model may memorise them: "
+                "use a milder ratio or power, fewer epochs, or augmentation."
+            )
+        if (never := np.flatnonzero(self.shares == 0)).size:
+            others = f", nor are {len(never) - 1:,} more" if len(never) > 1 else ""
+            found.append(f"The {self.kind} {self.names[never[0]]!r} is never drawn{others}.")
+        return found
+
+    def __str__(self) -> str:
+        shown, repeats = spread_by_size(self.counts, _MOST_ROWS), self.repeats
+        rows = [
+            [
+                self.names[row],
+                f"{self.counts[row]:,}",
+                f"{self.shares[row]:.1%}"
+                if self.shares[row] >= 0.01
+                else f"{self.shares[row]:.3%}",
+                f"{repeats[row]:,.2f}",
+                f"{self.epochs_to_see_all[row]:,.0f}".replace("inf", "never"),
+            ]
+            for row in shown
+        ]
+        header = [self.kind, "count", "share", "repeats an epoch", "epochs to see all"]
+        lines = [
+            f"{self.sampler}, epoch {self.epoch}: "
+            f"{self.steps:,} steps of {self.global_batch_size:,} samples",
+            format_table(header, rows, total=len(self.names)),
+        ]
+        return "\n".join([*lines, *self.notes, *(f"Warning: {text}" for text in self.warnings)])
+
+    __repr__ = __str__
