@@ -1,19 +1,7 @@
 """Lightning DataModules and samplers for imbalanced and multi-source training."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from lightning_sampling._api import *  # noqa: F403
-else:
-    # Names load on first use, so that the command line can answer --help without importing torch.
-
-    def __getattr__(name: str) -> object:
-        if name == "__all__" or not name.startswith("_"):
-            api = import_module("lightning_sampling._api")
-            if name == "__all__" or name in api.__all__:
-                return getattr(api, name)
-        raise AttributeError(f"module 'lightning_sampling' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __getattr__("__all__")
+# The public names are in `__init__.pyi`. Each loads on first use, so that a sampler needs no
+# Lightning, and the command line can answer --help without torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

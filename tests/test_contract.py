@@ -1,11 +1,12 @@
 """Guarantees 1 to 6, 8 and 9, for every sampler."""
 
+import contextlib
 from functools import partial
+from unittest import SkipTest
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import lightning_sampling as ls
 from lightning_sampling.engine.shuffle import permute
@@ -71,7 +72,8 @@ def test_any_sizes_shares_and_world_sizes(name, counts, half, seed):
     if len(make(global_batch_size=2 * half)) > 30:
         make = partial(make, steps_per_epoch=30)
     for check in contract.CHECKS[:5]:
-        check(make, 2 * half)
+        with contextlib.suppress(SkipTest):  # test_contract shows which do not apply.
+            check(make, 2 * half)
 
 
 @given(weights=st.lists(st.floats(0.001, 100), min_size=2, max_size=300), batch=st.integers(1, 64))

@@ -75,7 +75,7 @@ def test_feedback_takes_effect_two_blocks_later_and_without_bias():
     sampler = make(mix=1, combine="multiply", update_every=2, steps_per_epoch=3000)
     expected, drawn, shares = np.zeros(3), np.zeros(3), []
     for step, batch in enumerate(sampler):
-        shares.append(sampler.batch_probabilities().tolist())
+        shares.append(sampler.batch_probabilities(step).tolist())
         expected += np.multiply(shares[-1], 12)
         drawn += np.bincount(LABELS[batch], minlength=3)
         sampler.report_losses(losses_of(batch, step))

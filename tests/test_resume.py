@@ -222,8 +222,8 @@ def test_another_run_is_refused(checkpoint, data, message):
 
 def test_a_newer_format_is_refused():
     sampler = ls.ShuffleSampler(range(4), batch_size=2)
-    with pytest.raises(ls.SamplingError, match="format 2"):
-        sampler.load_state_dict(sampler.state_dict() | {"format": 2})
+    with pytest.raises(ls.SamplingError, match="format 99"):
+        sampler.load_state_dict(sampler.state_dict() | {"format": 99})
 
 
 class Augmented(Dataset):

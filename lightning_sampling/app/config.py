@@ -7,6 +7,8 @@ from typing import Any
 from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_sampling.data.wrappers import per_file
+
 _INNER = ("dataset", "datasets")
 
 
@@ -22,6 +24,11 @@ def factory(config: Any, **overrides: Any) -> Any:
     return instantiate(plain(config), _partial_=True, _convert_="all", **overrides)
 
 
+def target_of(config: Any) -> Any:
+    target = config["_target_"]
+    return get_object(target) if isinstance(target, str) else target
+
+
 def build(config: Any, **arguments: Any) -> Any:
     """Instantiate a config. `arguments` bypass Hydra, which would parse "${...}" in their text."""
     return factory(config)(**arguments)
@@ -29,9 +36,8 @@ def build(config: Any, **arguments: Any) -> Any:
 
 def build_offering(config: Any, **offers: Any) -> Any:
     """Instantiate a config, adding the `offers` that its target names and it does not set."""
-    make = factory(config)
-    names = inspect.signature(make.func).parameters.keys() - make.keywords.keys()
-    return make(**{name: value for name, value in offers.items() if name in names})
+    names = inspect.signature(target_of(config)).parameters.keys() - config.keys()
+    return build(config, **{name: value for name, value in offers.items() if name in names})
 
 
 def build_dataset(
@@ -47,11 +53,7 @@ def build_dataset(
     inner = {name: _build_inner(node.pop(name), defaults) for name in _INNER if name in node}
     if inner:
         return build(node, **inner)
-    target = node["_target_"]
-    if (
-        getattr(get_object(target) if isinstance(target, str) else target, "__name__", "")
-        == "per_file"
-    ):
+    if target_of(node) is per_file:
         # Shared lists are for every file, and must not be matched with the files by position.
         return build(node | {"common": defaults | node.get("common", {})})
     return build(defaults | node)

@@ -12,7 +12,7 @@ from lightning_sampling.app.config import plain
 from lightning_sampling.datamodules.images import ImageDataModule
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.loading.reader import OPTION_DEFAULTS
+from lightning_sampling.loading.options import OPTION_DEFAULTS
 from lightning_sampling.samplers.state import differences
 
 _KEY = "lightning_sampling_settings"

@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from lightning_sampling.app.checkpoints import AtomicCheckpointIO, read_checkpoint
 from lightning_sampling.app.classifier import Classifier
-from lightning_sampling.app.config import build, factory, plain
+from lightning_sampling.app.config import build, factory, plain, target_of
 from lightning_sampling.app.messages import say
 from lightning_sampling.app.predict import DataRecipe
 from lightning_sampling.app.report import RunReport, saved_monitor
@@ -19,8 +19,10 @@ from lightning_sampling.app.settings import SavedSettings, check_top_level
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.errors import SamplingError, listing, whole_number
-from lightning_sampling.integrations.lightning.callback import epochs_to_reach
+from lightning_sampling.integrations.lightning.trainers import epochs_to_reach
 from lightning_sampling.labels.finding import find_labels
+
+_SHARED = ("seed", "batch_size", "global_batch_size")
 
 
 def train(config: DictConfig) -> float | None:
@@ -57,8 +59,10 @@ def train(config: DictConfig) -> float | None:
 
 def build_data(config: DictConfig) -> SamplingDataModule:
     options = plain(config.data)
+    # The defaults give way to what the user typed.
+    options |= {name: config.sampler[name] for name in _SHARED if name in config.sampler}
     if options.get("batch_size") is not None:
-        options["global_batch_size"] = None  # The default gives way to what the user typed.
+        options["global_batch_size"] = None
     data: SamplingDataModule = build(options, sampler=factory(config.sampler))
     return data
 
@@ -66,7 +70,7 @@ def build_data(config: DictConfig) -> SamplingDataModule:
 def build_model(config: DictConfig, data: SamplingDataModule) -> LightningModule:
     options = plain(config.model)
     make = factory(options, _recursive_="net" not in options)
-    is_reference = isinstance(make.func, type) and issubclass(make.func, Classifier)
+    is_reference = Classifier in getattr(target_of(options), "__mro__", ())
     model: LightningModule = make(**_describe(data)) if is_reference else make()
     if config.weights:
         saved = read_checkpoint(config.weights)["state_dict"]

@@ -2,11 +2,11 @@
 
 from collections import UserDict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
-from lightning.fabric.utilities import move_data_to_device
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch.utils.data import default_collate
 
 from lightning_sampling.errors import SamplingError, listing
@@ -20,15 +20,20 @@ class _StaysOnCpu(str):
     __slots__ = ()
 
 
+@runtime_checkable
+class _Movable(Protocol):
+    def to(self, device: torch.device) -> Any: ...
+
+
 class PartlyOnCpu(UserDict[Any, Any]):
     """A batch with `cpu_only` fields. It is not a `dict`, since DDP would move all of one."""
 
     def to(self, device: torch.device, **_: Any) -> "PartlyOnCpu":
+        def moved(value: Any) -> Any:
+            return apply_to_collection(value, _Movable, lambda item: item.to(device))
+
         return PartlyOnCpu(
-            {
-                key: value if isinstance(key, _StaysOnCpu) else move_data_to_device(value, device)
-                for key, value in self.items()
-            }
+            {k: v if isinstance(k, _StaysOnCpu) else moved(v) for k, v in self.items()}
         )
 
 

@@ -1,7 +1,6 @@
 """The DataModule: datasets in, exact loaders out."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -9,17 +8,13 @@ from torch.utils.data import Dataset
 
 from lightning_sampling.data.wrappers import ConcatDataset
 from lightning_sampling.errors import SamplingError, whole_number
-from lightning_sampling.integrations.lightning.callback import SamplingCallback, run_length
-from lightning_sampling.integrations.lightning.loaders import (
-    EvaluationLoader,
-    SamplerFactory,
-    SamplingLoader,
-    build_sampler,
-    with_labels,
-)
-from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, rank_options
-from lightning_sampling.labels.finding import check_classes_agree
-from lightning_sampling.loading.reader import check_dataset, check_options
+from lightning_sampling.integrations.lightning.callback import SamplingCallback
+from lightning_sampling.integrations.lightning.loaders import EvaluationLoader, SamplingLoader
+from lightning_sampling.integrations.lightning.ranks import check_ranks_agree
+from lightning_sampling.integrations.lightning.trainers import rank_options, run_length
+from lightning_sampling.labels.finding import check_classes_agree, with_labels
+from lightning_sampling.loading.factory import SamplerFactory, build_sampler
+from lightning_sampling.loading.options import check_dataset, check_options
 from lightning_sampling.reporting.preview import Preview
 from lightning_sampling.samplers.base import GlobalBatchSampler
 
@@ -29,6 +24,20 @@ _SPLITS_OF_STAGE = {
     "test": ("test",),
     "predict": ("predict",),
 }
+
+
+class _OnlyWithValidation:
+    """A hook that is Lightning's own default if there is nothing to validate on.
+
+    Lightning goes by whether the hook is overridden, and would warn of an empty loader.
+    """
+
+    def __init__(self, hook: Callable[[Any], Any]) -> None:
+        self._hook = hook
+
+    def __get__(self, data: "SamplingDataModule | None", owner: type) -> Any:
+        has_set = data is None or data.may_validate()
+        return (self._hook if has_set else LightningDataModule.val_dataloader).__get__(data, owner)
 
 
 class SamplingDataModule(LightningDataModule):
@@ -59,7 +68,7 @@ class SamplingDataModule(LightningDataModule):
         global_batch_size: int | None = None,
         eval_batch_size: int | None = None,
         num_workers: int = 0,
-        seed: int = 0,
+        seed: int | None = None,
         labels: Any = None,
         val_labels: Any = None,
         pool: bool = False,
@@ -73,7 +82,7 @@ class SamplingDataModule(LightningDataModule):
             )
         self.loader_options = loader_options | {"num_workers": num_workers}
         check_options(self.loader_options)
-        self.sampler_factory, self.seed = sampler, whole_number("seed", seed, least=0)
+        self.sampler_factory, self.seed = sampler, seed and whole_number("seed", seed, least=0)
         self.batch_size, self.global_batch_size = batch_size, global_batch_size
         self.eval_batch_size, self.pool = eval_batch_size, pool
         self.labels, self.val_labels = labels, val_labels
@@ -81,8 +90,6 @@ class SamplingDataModule(LightningDataModule):
         self._given = {"train": train, "val": val, "test": test, "predict": predict}
         self._datasets: dict[str, Any] = {}
         self._built_for: object = None
-        if val is None and type(self) is SamplingDataModule:
-            self._hide_validation()
         self._loaders: dict[str, list[Any]] = {}
 
     def build_dataset(self, split: str) -> Any:
@@ -110,8 +117,6 @@ class SamplingDataModule(LightningDataModule):
         }
         check_ranks_agree(self.trainer, sizes)
         if stage == "fit":
-            if self.dataset("val") is None:
-                self._hide_validation()
             # Build the sampler, so that bad input fails here. A subclass may wrap its loader.
             loader = SamplingDataModule.train_dataloader(self)
             check_ranks_agree(self.trainer, loader.sampler.fingerprint())
@@ -150,6 +155,7 @@ class SamplingDataModule(LightningDataModule):
         self._loaders["train"] = [loader]
         return loader
 
+    @_OnlyWithValidation
     def val_dataloader(self) -> Any:
         return self._evaluation_loaders("val")
 
@@ -176,12 +182,14 @@ class SamplingDataModule(LightningDataModule):
     def _trial_sampler(self, devices: int) -> tuple[GlobalBatchSampler, Any]:
         data = with_labels(self._training_set(), self.labels)
         common = {**self._batch(), "seed": self.seed, "num_replicas": devices, "rank": 0}
-        return build_sampler(self.sampler_factory, data, common), data
+        return build_sampler(self.sampler_factory, data, **common), data
 
-    def _hide_validation(self) -> None:
-        """Lightning goes by whether the hook is overridden, and would warn of an empty loader."""
-        if type(self).val_dataloader is SamplingDataModule.val_dataloader:
-            vars(self)["val_dataloader"] = partial(LightningDataModule.val_dataloader, self)
+    def may_validate(self) -> bool:
+        """False once it is known that there is no validation set."""
+        if "val" in self._datasets:
+            return self._datasets["val"] is not None
+        builds_own = type(self).build_dataset is not SamplingDataModule.build_dataset
+        return builds_own or self._given["val"] is not None
 
     def _training_set(self) -> Any:
         if (dataset := self.dataset("train")) is None:
@@ -219,10 +227,12 @@ class SamplingDataModule(LightningDataModule):
         return loaders.get("", loaders or [])
 
     def _evaluation_batch(self) -> dict[str, Any]:
-        sizes, bound = self._batch(), getattr(self.sampler_factory, "keywords", {})
         if self.eval_batch_size is not None:
             return {"batch_size": self.eval_batch_size}
-        return {name: bound[name] for name in sizes if name in bound} or sizes
+        if self.batch_size or self.global_batch_size or self.dataset("train") is None:
+            return self._batch()
+        devices = rank_options(self.trainer).get("num_replicas", 1)  # The factory sets the batch.
+        return {"batch_size": (self.sampler or self._trial_sampler(devices)[0]).batch_size}
 
 
 def build_if_callable(given: Any) -> Any:

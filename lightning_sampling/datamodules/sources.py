@@ -1,8 +1,6 @@
 """A DataModule over many named sources."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,12 +9,13 @@ from torch.utils.data import Subset
 
 from lightning_sampling.data.wrappers import ConcatDataset, LazyDataset
 from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
-from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError, listing
-from lightning_sampling.integrations.lightning.ranks import gather_objects, rank_options
-from lightning_sampling.samplers.base import device_batch_size, resolve_rank
-from lightning_sampling.samplers.concat import ConcatSampler, PerSource, per_source, source_weights
-from lightning_sampling.samplers.own_sources import OwnSourcesSampler, portions_of
+from lightning_sampling.integrations.lightning.ranks import gather_objects
+from lightning_sampling.integrations.lightning.trainers import rank_options
+from lightning_sampling.loading.factory import build_sampler
+from lightning_sampling.samplers.concat import ConcatSampler, PerSource, per_source
+from lightning_sampling.samplers.own_sources import OwnSourcesSampler, Portion, portions_of
 
 _SHARES = ("samples_per_subset", "weights", "power")
 
@@ -64,12 +63,7 @@ class MultiSourceDataModule(SamplingDataModule):
         )
         self.per_rank = per_rank
         self._opened_for: dict[str, Any] = {}
-        if per_rank:
-            if getattr(self.sampler_factory, "func", None) is not ConcatSampler:
-                raise SamplingError(
-                    f"per_rank=True needs one of {listing(_SHARES)}, or ConcatSampler."
-                )
-            self._mixing = dict(getattr(self.sampler_factory, "keywords", {}))
+        self._mixing = self.sampler_factory
 
     def build_dataset(self, split: str) -> Any:
         if split != "train":
@@ -90,50 +84,35 @@ class MultiSourceDataModule(SamplingDataModule):
         return LazyDataset(partial(build_if_callable, given), int(self._lengths[position]))
 
     def _open_own(self) -> ConcatDataset:
-        self._opened_for = rank_options(self.trainer)
-        names, mixing = list(self.sources), self._mixing
-        weights = source_weights(names, self._lengths, *(mixing.get(name) for name in _SHARES))
-        replicas, rank = resolve_rank(**self._opened_for)
-        portions = portions_of(weights, replicas, rank)
+        self._opened_for, names = rank_options(self.trainer), list(self.sources)
+        # Sources are divided by their shares, which only `power` needs sizes for.
+        mix = self._whole_mix([1] * len(names) if self._lengths is None else self._lengths)
+        if mix.power is not None and self._lengths is None:
+            raise SamplingError(
+                "power needs every source's size: give lengths=..., or use weights."
+            )
+        portions = portions_of(mix.weights, mix.num_replicas, mix.rank)
         own = {portion.source: self._source(portion.source) for portion in portions}
         sizes = np.zeros(len(names), np.int64)
         for found in gather_objects(self.trainer, {at: len(source) for at, source in own.items()}):
             sizes[list(found)] = list(found.values())
-        if (empty := np.flatnonzero((sizes == 0) & (weights > 0))).size:
-            raise SamplingError(
-                f"The source {listing(names[at] for at in empty)} is empty: remove it."
-            )
-        own_weights = np.array([weights[at] * (stop - start) for at, start, stop in portions])
-        self.sampler_factory = _OwnSamplerFactory(own_weights, sizes, weights, mixing)
+        self._whole_mix(sizes)  # Refuses an empty source.
+        self.sampler_factory = partial(self._own_sampler, portions, sizes)
         rows = {portion.source: portion.rows(len(own[portion.source])) for portion in portions}
         return ConcatDataset({names[at]: Subset(source, rows[at]) for at, source in own.items()})
 
+    def _whole_mix(self, sizes: Any, **options: Any) -> ConcatSampler:
+        """The sampler that one process with every source would have."""
+        options = options or {**self._batch(), **self._opened_for}
+        mix = build_sampler(self._mixing, dict(zip(self.sources, sizes, strict=True)), **options)
+        if not isinstance(mix, ConcatSampler):
+            raise SamplingError(f"per_rank=True needs one of {listing(_SHARES)}, or ConcatSampler.")
+        return mix
 
-@dataclass
-class _OwnSamplerFactory:
-    own_weights: Floats
-    sizes: Ints
-    weights: Floats
-    mixing: Mapping[str, Any]
-
-    def __call__(self, own: Any, **options: Any) -> OwnSourcesSampler:
-        mixing = self.mixing
-        options |= {name: mixing[name] for name in options.keys() & mixing.keys()}
-        replicas, _ = resolve_rank(options["num_replicas"], options["rank"])
-        each = device_batch_size(options["batch_size"], options["global_batch_size"], replicas)
-        if mixing.get("samples_per_subset") is None:
-            one_pass = max(1, int(self.sizes.sum()) // (each * replicas))
-        else:
-            one_pass = math.ceil(self.weights.sum() / (each * replicas))
-        options["steps_per_epoch"] = mixing.get("steps_per_epoch") or one_pass * mixing.get(
-            "repeat", 1
-        )
-        passed_on = {
-            name: mixing[name] for name in mixing.keys() & {"replacement", "shuffle", "repeat"}
-        }
-        return OwnSourcesSampler(
-            own, self.own_weights, self.sizes, self.weights, passed_on, **options
-        )
+    def _own_sampler(
+        self, portions: list[Portion], sizes: Ints, own: Any, **options: Any
+    ) -> OwnSourcesSampler:
+        return OwnSourcesSampler(own, portions, self._whole_mix(sizes, **options))
 
 
 def _by_name(values: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:

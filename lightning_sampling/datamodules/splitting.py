@@ -14,9 +14,8 @@ from lightning_sampling.data.wrappers import TransformedDataset
 from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.integrations.lightning.loaders import with_labels
 from lightning_sampling.labels.encoding import Labels
-from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.labels.finding import find_labels, with_labels
 from lightning_sampling.labels.views import unwrapped
 
 

@@ -4,9 +4,22 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Array, Floats, Ints
 from lightning_sampling.engine.shuffle import shuffled_range
+from lightning_sampling.errors import SamplingError
 
 # Shares are floats: 3/8 of a batch of 8 must count as 3 however it was computed.
 _TOLERANCE = 1e-10
+
+
+def normalised(weights: Array, count: int, owner: str) -> Floats:
+    shares = np.asarray(weights, np.float64)
+    total = shares.sum()
+    if shares.shape != (count,) or shares.min() < 0 or not 0 < total < np.inf:
+        raise SamplingError(
+            f"{owner} needs {count} finite shares, none negative and at least one above 0, but "
+            f"got {shares}."
+        )
+    chances: Floats = shares / total
+    return chances
 
 
 def split_whole(weights: Array, batch: int) -> tuple[Ints, Floats]:

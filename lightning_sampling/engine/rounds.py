@@ -6,8 +6,6 @@ draw. Every batch is then grouped by stratum, holds its part of each to within o
 slot can be looked up without computing the others.
 """
 
-from functools import lru_cache
-
 import numpy as np
 
 from lightning_sampling.engine.arrays import Array, GuidedSearch, Ints, starts_of
@@ -21,7 +19,6 @@ def round_length(strata: int, batch: int) -> int:
     return max(1, mixing, min(strata // 16, 256))
 
 
-@lru_cache(maxsize=16)
 def step_offsets(length: int) -> Ints:
     """The order in which a round's steps take its draws; it spreads every stratum over time."""
     return (np.arange(length) * GOLDEN_RATIO % 1).argsort().argsort()
@@ -44,8 +41,9 @@ def fill_slots(
 
 def fill_round(counts: Ints, length: int) -> tuple[Ints, Ints]:
     """`fill_slots` for every slot of one round, which needs no search."""
-    run = np.arange(len(counts)).repeat(counts).reshape(-1, length).T[step_offsets(length)]
-    points = np.arange(0, run.size, length) + step_offsets(length)[:, None]
+    offsets = step_offsets(length)
+    run = np.arange(len(counts)).repeat(counts).reshape(-1, length).T[offsets]
+    points = np.arange(0, run.size, length) + offsets[:, None]
     nth = (points - starts_of(counts).take(run)).astype(np.uint32)
     return run, _in_time_order(nth, counts, run, np.arange(length)[:, None], length)
 

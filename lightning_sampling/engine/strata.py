@@ -1,20 +1,21 @@
-"""Groups of samples, each walked in a shuffled cycle so that its members take turns."""
+"""Groups of samples: classes, sources, or whatever else gets a share of the draws."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from lightning_sampling.engine.arrays import (
     CHUNK,
-    Array,
+    Floats,
     Ints,
     chunks,
     count_codes,
     stable_order,
     starts_of,
 )
-from lightning_sampling.engine.shuffle import hashed, permute
+
+Rows = Ints | slice
 
 
 class Strata:
@@ -46,59 +47,34 @@ class Strata:
         position = self.starts.take(stratum) + place
         return position if self.members is None else self.members.take(position)
 
-    def in_turn(self, stratum: Ints, nth: Ints, keys: Ints) -> Ints:
-        """Each stratum's nth draw, when it is drawn in whole turns, each shuffled anew."""
-        size = self.sizes.take(stratum)
-        turn, place = np.divmod(nth, size)
-        return self.member(stratum, permute(place, size, hashed(keys.take(stratum), turn)))
+    @cached_property
+    def codes(self) -> Ints:
+        """The stratum of each sample."""
+        numbers = np.arange(len(self), dtype=np.min_scalar_type(len(self) - 1))
+        codes = listed = numbers.repeat(self.sizes)
+        if self.members is not None:
+            codes = np.empty_like(listed)
+            for part in chunks(len(codes)):
+                codes[self.members[part]] = listed[part]
+        return codes
 
-    def spread(self, shares: Array, samples: int) -> Array:
-        """Divide each stratum's share evenly among its members."""
-        each = np.repeat(shares / np.maximum(self.sizes, 1), self.sizes)
-        return each if self.members is None else count_codes(self.members, samples, each)
+    def spread(self, shares: Floats, samples: Rows) -> Floats:
+        """What some samples get, when each stratum's share is divided evenly."""
+        each: Floats = shares / np.maximum(self.sizes, 1)
+        return each[self.codes[samples]]
 
 
-@dataclass
-class Arcs:
-    """One epoch's draws from strata that lie on circles, shuffled once under `circle_key`.
+class OverlappingStrata(Strata):
+    """Strata of multi-label data, where each of `samples` is in any number of them."""
 
-    A stratum has been drawn `used` times before and gives `draws` now: whole turns, then the next
-    arc of its circle. Each turn and the arc are shuffled under `key`. So use counts differ by at
-    most one after every epoch, and a stratum that is large enough repeats nothing.
-    """
+    def __init__(self, sizes: Ints, members: Ints, samples: int) -> None:
+        super().__init__(sizes, members)
+        self._samples = samples
+        self._spread: tuple[Floats, Floats] | None = None
 
-    strata: Strata
-    used: Ints
-    draws: Ints
-    circle_key: int
-    key: int
-
-    def __post_init__(self) -> None:
-        sizes = np.maximum(self.strata.sizes, 1)
-        numbers = np.arange(len(sizes))
-        self._sizes = sizes.astype(np.uint32)
-        self._in_turns = (self.draws // sizes * sizes).astype(np.uint32)
-        self._rest = (self.draws % sizes).astype(np.uint32)
-        self._start = (self.used % sizes).astype(np.uint32)
-        self._keys = hashed(self.key, numbers)
-        self._circle_keys = hashed(self.circle_key, numbers)
-
-    def pick(self, stratum: Ints, nth: Ints) -> Ints:
-        """The sample that is each stratum's nth draw of the epoch."""
-        nth = nth.astype(np.uint32, copy=False)
-        size = self._sizes.take(stratum)
-        if not self._in_turns.any():
-            place = permute(nth, self._rest.take(stratum), self._keys.take(stratum))
-            return self.strata.member(stratum, self._on_circle(stratum, place, size))
-        turn, place = np.divmod(nth, size)
-        on_arc = nth >= self._in_turns.take(stratum)
-        length = size - on_arc * (size - self._rest.take(stratum))
-        place = permute(place, length, hashed(self._keys.take(stratum), turn))
-        if (arc := np.flatnonzero(on_arc)).size:
-            owner = np.broadcast_to(stratum, place.shape).take(arc)
-            place.put(arc, self._on_circle(owner, place.take(arc), self._sizes.take(owner)))
-        return self.strata.member(stratum, place)
-
-    def _on_circle(self, stratum: Ints, place: Ints, size: Ints) -> Ints:
-        place = place + self._start.take(stratum)
-        return permute(np.minimum(place, place - size), size, self._circle_keys.take(stratum))
+    def spread(self, shares: Floats, samples: Rows) -> Floats:
+        if self._spread is None or not np.array_equal(self._spread[0], shares):
+            assert self.members is not None
+            each = np.repeat(shares / self.sizes, self.sizes)
+            self._spread = shares, count_codes(self.members, self._samples, each)
+        return self._spread[1][samples].copy()

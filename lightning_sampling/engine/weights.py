@@ -1,16 +1,52 @@
 """Draws in proportion to a weight for each sample, by systematic sampling."""
 
+from functools import partial
+
 import numpy as np
 
 from lightning_sampling.engine.arrays import Array, Floats, GuidedSearch, Ints, chunks, starts_of
-from lightning_sampling.engine.shuffle import hashed, permute
-from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.shuffle import GOLDEN_RATIO, derive_key, hashed, permute, uniform
+from lightning_sampling.engine.strata import Rows, Strata
+from lightning_sampling.engine.streams import Demand, Take
 
 # Sums within a page are float32, which fills one cache line; sums of pages are float64.
 _PAGE = 16
 
 
-class WeightLine:
+class Weighted:
+    """A stream in which members come in proportion to their weights, which add up to `totals`."""
+
+    def __init__(
+        self, weights: Array, strata: Strata, totals: Floats, seed: int, independent: bool
+    ) -> None:
+        self._weights, self._strata, self._totals = weights, strata, totals
+        self._seed, self._independent = seed, independent
+        self._line = _Line(weights, strata, derive_key(seed, "line"))
+
+    def open(self, demand: Demand) -> Take:
+        return partial(self._take, demand)
+
+    def probability(self, shares: Floats, samples: Rows) -> Floats:
+        density = shares / np.where(self._totals > 0, self._totals, 1)
+        chances: Floats = self._weights[samples] * density[self._strata.codes[samples]]
+        return chances
+
+    def _take(self, demand: Demand, group: Ints, nth: Ints) -> Ints:
+        if len(self._strata) == 1:
+            group = group[:1]  # Broadcasts as a scalar, which is faster.
+        keys = hashed(derive_key(self._seed, "points", demand.epoch), group)
+        if self._independent:
+            # One hash has too few values to reach each of many millions of samples evenly.
+            fraction = (hashed(keys, nth) + uniform(hashed(keys, keys), nth)) / 2**32
+        else:
+            # The golden ratio spreads the offsets, so that rounding evens out over the epochs.
+            offset = (derive_key(self._seed, "offset") / 2**32 + demand.epoch * GOLDEN_RATIO) % 1
+            draws = demand.draws[group]
+            fraction = (permute(nth, draws, keys) + offset) / draws
+        return self._line.sample_at(group, fraction)
+
+
+class _Line:
     """Samples laid on a line, group by group, each as long as its weight.
 
     Evenly spaced points hit a sample its expected number of times, rounded up or down. The order
@@ -47,16 +83,6 @@ class WeightLine:
         for half in (8, 4, 2, 1):
             position += (self._sums.take(position + (half - 1)) < within) * half
         return self._sample(group, position - self._first_page[group] * _PAGE)
-
-    def probabilities(self, group_shares: Floats, samples: int) -> Floats:
-        """Each sample's share of all draws, given each group's."""
-        density = group_shares / np.where(group_shares > 0, self._ends - self._starts, 1)
-        group, place = np.broadcast_arrays(*self._places(slice(0, len(self._sums))))
-        real = place < self._groups.sizes[group]
-        shares = np.zeros(samples)
-        lengths = np.diff(self._sums, prepend=0)[real]
-        shares[self._sample(group[real], place[real])] = lengths * density[group[real]]
-        return shares
 
     def _places(self, pages: slice) -> tuple[Ints, Ints]:
         numbers = np.arange(pages.start, pages.stop)[:, None]

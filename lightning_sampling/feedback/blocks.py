@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.rounds import fill_round
-from lightning_sampling.engine.shuffle import derive_key, hashed, shuffled_range
-from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.shuffle import derive_key, shuffled_range
+from lightning_sampling.engine.streams import Demand, Stream
 from lightning_sampling.errors import SamplingError
 
 # Blocks are dropped as their losses arrive. This bounds them for a loop that reports none.
@@ -24,10 +23,9 @@ class Block(NamedTuple):
 class Blocks(dict[int, Block]):
     """The epoch's planned blocks by number, and how often each stratum has been drawn."""
 
-    def __init__(self, strata: Strata, batch: int, key: int) -> None:
-        self._strata, self._batch, self._key = strata, batch, key
-        self._used: Ints = np.zeros(len(strata), np.int64)
-        self._keys = hashed(key, np.arange(len(strata)))
+    def __init__(self, stream: Stream, strata: int, batch: int, key: int) -> None:
+        self._stream, self._batch, self._key = stream, batch, key
+        self._used: Ints = np.zeros(strata, np.int64)
         self.start_epoch(0, again=False)
 
     def __missing__(self, number: int) -> Block:
@@ -39,18 +37,19 @@ class Blocks(dict[int, Block]):
     def start_epoch(self, epoch: int, again: bool) -> None:
         """An epoch that starts `again` takes back its draws, so a peek at a batch costs nothing."""
         self._used_before: Ints = self._used_before if again else self._used
-        self._used = self._used_before.copy()
-        self._epoch, self.next = epoch, 0
-        self._order = shuffled_range(len(self._strata), derive_key(self._key, "order", epoch))
+        self._used = self._used_before
+        self.epoch, self.next = epoch, 0
+        self._order = shuffled_range(len(self._used), derive_key(self._key, "order", epoch))
         self.clear()
 
     def plan(self, probabilities: Floats, steps: int) -> None:
         counts = self._round_at_random(probabilities.take(self._order), steps * self._batch)
         run, nth = fill_round(counts, steps)
-        stratum = self._order.take(run)
-        batches = self._strata.in_turn(stratum, self._used.take(stratum) + nth, self._keys)
-        self._used[self._order] += counts
-        self[self.next] = Block(probabilities, batches)
+        draws = np.empty_like(self._used)
+        draws[self._order] = counts
+        take = self._stream.open(Demand(self.epoch, self._used, draws, self._key))
+        self[self.next] = Block(probabilities, take(self._order.take(run), nth))
+        self._used = self._used + draws
         self.next += 1
         self.pop(self.next - _MOST_KEPT - 1, None)
 
@@ -59,7 +58,7 @@ class Blocks(dict[int, Block]):
 
     def _round_at_random(self, probabilities: Floats, draws: int) -> Ints:
         """Systematic rounding: each count is its expectation, up or down, and right on average."""
-        offset = (derive_key(self._key, self._epoch, self.next) + 0.5) / 2**32
+        offset = (derive_key(self._key, self.epoch, self.next) + 0.5) / 2**32
         totals = probabilities.cumsum()
         ends: Ints = (totals * (draws / totals[-1]) + offset).astype(np.int64)
         ends[-1] = draws
@@ -68,17 +67,18 @@ class Blocks(dict[int, Block]):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "epoch": self._epoch,
+            "epoch": self.epoch,
             "next": self.next,
-            "used": torch.tensor(self._used),
-            "used_before": torch.tensor(self._used_before),
-            "planned": {number: list(map(torch.tensor, block)) for number, block in self.items()},
+            "used": self._used,
+            "used_before": self._used_before,
+            "planned": {number: list(block) for number, block in self.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.start_epoch(state["epoch"], again=False)
-        self.next = state["next"]
-        self._used = state["used"].numpy(force=True).copy()
-        self._used_before = state["used_before"].numpy(force=True)
-        for number, tensors in state["planned"].items():
-            self[number] = Block(*(tensor.numpy(force=True) for tensor in tensors))
+        self.next, self._used, self._used_before = (
+            state["next"],
+            state["used"],
+            state["used_before"],
+        )
+        self.update({number: Block(*block) for number, block in state["planned"].items()})

@@ -1,42 +1,92 @@
-"""How hard the model finds each sample, and each class on average."""
+"""How hard the model finds each class: the feedback of `ClassPrioritySampler`."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Array, Floats, Ints, count_codes, stable_order
-from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.engine.arrays import Floats, Ints, count_codes, stable_order
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.feedback.protocol import Feedback, Losses
 
 # Difficulties are multiples of 2**-24: float32 holds them, and float64 sums of them never round.
 _GRID = 2.0**24
+_LEAST = 1e-3
 
 
-def to_difficulty(values: Floats, signal: str, cap: float) -> Floats:
-    """Map reported values into [0, 1]."""
-    scaled: Floats = -np.expm1(-np.maximum(values, 0)) if signal == "score" else values / cap
-    return scaled.clip(0, 1)
+class Difficulty(Feedback):
+    """A difficulty from 0 to 1 for each stratum, at first 1."""
+
+    def __init__(self, strata: Strata, signal: str, cap: float) -> None:
+        self._strata, self._signal, self._cap = strata, signal, cap
+        self.output = "per_sample_entropy" if signal == "entropy" else "per_sample_loss"
+        self.epoch_mean = 1.0
+        """The mean over all samples when the epoch began."""
+
+    @abstractmethod
+    def means(self) -> Floats: ...
+
+    def weights(self) -> Floats:
+        return np.maximum(self.means(), _LEAST)
+
+    def start_epoch(self) -> None:
+        sizes = self._strata.sizes
+        self.epoch_mean = float(np.sum(sizes / sizes.sum() * self.weights()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def difficulty_of(self, values: Floats) -> Floats:
+        scaled = (
+            -np.expm1(-np.maximum(values, 0)) if self._signal == "score" else values / self._cap
+        )
+        return scaled.clip(0, 1)
 
 
-class SampleDifficulty:
-    """A difficulty for each sample, at first 1, with running sums for each class."""
+class ValidationDifficulty(Difficulty):
+    """Each stratum's mean in the latest validation that held it."""
 
-    def __init__(self, labels: Labels, momentum: float) -> None:
-        self._labels, self._momentum = labels, momentum
-        self.weights = np.ones(len(labels), np.float32)
-        self.velocities = np.zeros(len(labels) if momentum else 0, np.float32)
-        self._sums = labels.counts.astype(np.float64)
+    source = "validation"
 
-    def class_means(self) -> Floats:
-        return self._sums / self._labels.counts
+    def __init__(self, strata: Strata, signal: str, cap: float) -> None:
+        super().__init__(strata, signal, cap)
+        self.validated: Floats = np.ones(len(strata))
 
-    def restore(self, weights: Array, velocities: Array) -> None:
-        self.weights, self.velocities = weights.copy(), velocities.copy()
-        self._sums = count_codes(self._labels.codes, len(self._sums), self.weights)
+    def means(self) -> Floats:
+        return self.validated
 
-    def update(self, samples: Ints, difficulties: Floats, batches: Ints) -> None:
-        """Apply consecutive batches. A sample twice in one batch is averaged and moved once."""
-        if not len(samples):
-            return
-        order = stable_order(samples)
-        samples, batches, means = samples.take(order), batches.take(order), difficulties.take(order)
+    def observe(self, losses: Losses) -> None:
+        counts = np.bincount(losses.strata, minlength=len(self._strata))
+        sums = np.bincount(losses.strata, self.difficulty_of(losses.values), len(self._strata))
+        self.validated = np.where(counts > 0, sums / np.maximum(counts, 1), self.validated)
+
+
+class TrainingDifficulty(Difficulty):
+    """The mean of a difficulty that each sample keeps."""
+
+    def __init__(self, strata: Strata, signal: str, cap: float, momentum: float) -> None:
+        super().__init__(strata, signal, cap)
+        self._momentum, self._codes = momentum, strata.codes
+        self._sums = strata.sizes.astype(np.float64)
+        self.of_samples = np.ones(len(self._codes), np.float32)
+        self.velocities = np.zeros(len(self._codes) if momentum else 0, np.float32)
+
+    def means(self) -> Floats:
+        return self._sums / self._strata.sizes
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._sums = count_codes(self._codes, len(self._sums), self.of_samples)
+
+    def observe(self, losses: Losses) -> None:
+        self.observe_steps(losses)
+
+    def observe_steps(self, losses: Losses) -> None:
+        """A sample that is twice in one batch is averaged, and moved once."""
+        order = stable_order(losses.indices)
+        samples, batches = losses.indices.take(order), losses.batches.take(order)
+        means = self.difficulty_of(losses.values.take(order))
         last, distinct = np.ones((2, len(samples)), bool)
         last[:-1] = samples[1:] != samples[:-1]
         distinct[:-1] = last[:-1] | (batches[1:] != batches[:-1])
@@ -51,14 +101,12 @@ class SampleDifficulty:
             self._accelerate(samples[batches == batch], means[batches == batch])
 
     def _accelerate(self, samples: Ints, difficulties: Floats) -> None:
-        weights = self.weights.take(samples)
-        pull = (1 - self._momentum) * (difficulties - weights)
+        current = self.of_samples.take(samples)
+        pull = (1 - self._momentum) * (difficulties - current)
         self.velocities[samples] = velocities = self._momentum * self.velocities[samples] + pull
-        self._set(samples, np.clip(weights + velocities, 0, 1))
+        self._set(samples, np.clip(current + velocities, 0, 1))
 
-    def _set(self, samples: Ints, weights: Floats) -> None:
-        weights = np.rint(weights * _GRID) / _GRID
-        np.add.at(
-            self._sums, self._labels.codes.take(samples), weights - self.weights.take(samples)
-        )
-        self.weights[samples] = weights
+    def _set(self, samples: Ints, difficulties: Floats) -> None:
+        rounded = np.rint(difficulties * _GRID) / _GRID
+        np.add.at(self._sums, self._codes.take(samples), rounded - self.of_samples.take(samples))
+        self.of_samples[samples] = rounded

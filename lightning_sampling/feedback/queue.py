@@ -1,7 +1,7 @@
 """Carry each step's losses from every rank to every rank, without making training wait."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,9 +9,17 @@ import torch.distributed as dist
 
 from lightning_sampling.engine.arrays import Floats
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.ranks import is_distributed
 
 SKIPPED = float(np.finfo(np.float32).min)
 """Stands for the losses of a rank whose step returned nothing."""
+
+
+class Route(NamedTuple):
+    """The process group in which ranks share losses, and the device that it works on."""
+
+    group: Any = None
+    device: torch.device | None = None
 
 
 class LossQueue:
@@ -25,9 +33,13 @@ class LossQueue:
         self._replicas, self._batch_size = replicas, batch_size
         self._steps: deque[tuple[torch.Tensor, Any]] = deque()
 
-    def put(self, values: torch.Tensor, group: Any) -> None:
-        """Without a process group to share them through, `values` are every rank's, in order."""
-        shared = self._replicas > 1 and dist.is_initialized()
+    def put(self, values: Any, route: Route) -> None:
+        """Without processes to share them with, `values` are every rank's, in order."""
+        shared = self._replicas > 1 and is_distributed()
+        device = (route.device or _device_of(route.group)) if shared else route.device
+        if values is None:
+            values = torch.full((self._batch_size,), SKIPPED, device=device)
+        values = torch.as_tensor(values)
         expected = self._batch_size * (1 if shared else self._replicas)
         if values.shape != (expected,):
             raise SamplingError(
@@ -35,10 +47,11 @@ class LossQueue:
                 f"{tuple(values.shape)}. Compute it as F.cross_entropy(logits, y, "
                 "reduction='none'), and average over any axes but the first."
             )
-        values = values.detach().to(torch.float32, copy=True)  # The model may reuse its tensor.
+        # A copy, since the model may reuse its tensor.
+        values = values.detach().to(device, torch.float32, copy=True)
         if shared:
             gathered = values.new_empty(self._replicas, self._batch_size)
-            work = dist.all_gather(list(gathered.unbind()), values, group, async_op=True)
+            work = dist.all_gather(list(gathered.unbind()), values, route.group, async_op=True)
             self._steps.append((gathered, work))
         else:
             self._steps.append((values, None))
@@ -52,5 +65,6 @@ class LossQueue:
         values = torch.stack([values for values, _ in steps]).cpu().numpy()
         return values.reshape(count, self._replicas, self._batch_size)
 
-    def clear(self) -> None:
-        self._steps.clear()
+
+def _device_of(group: Any) -> torch.device | None:
+    return torch.device("cuda") if dist.get_backend(group) == "nccl" else None

@@ -75,6 +75,19 @@ def cross_labels(*columns: Any) -> Labels:
     return cross([find_labels(column) for column in columns])
 
 
+def with_labels(dataset: Any, labels: Any) -> Any:
+    """Apply a `labels=` option: None, a column's name, or the labels themselves."""
+    if labels is None:
+        return dataset
+    if isinstance(labels, str):
+        labels = find_labels(dataset, labels)
+    if (size := size_of(labels)) != len(dataset):
+        raise SamplingError(
+            f"There are {size:,} labels for {len(dataset):,} samples: give one each."
+        )
+    return LabelledDataset(dataset, labels)
+
+
 def check_classes_agree(datasets: Mapping[str, Any]) -> None:
     """Sets that number their classes on their own disagree as soon as one lacks a class."""
     names: dict[int, tuple[str, str]] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints, checksum, chunks, count_codes, starts_of
-from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.strata import OverlappingStrata, Strata
 from lightning_sampling.errors import SamplingError, number, one_of
 from lightning_sampling.labels.encoding import Labels, encode
 
@@ -52,7 +52,7 @@ class MultiLabels:
         assert pairs.members is not None
         for part in chunks(len(self.rows)):
             pairs.members[part] = self.rows.take(pairs.members[part])
-        return pairs
+        return OverlappingStrata(pairs.sizes, pairs.members, self.size)
 
 
 def encode_multilabel(values: Any) -> MultiLabels:
@@ -99,7 +99,7 @@ def repeat_factors(
 def cbgs_factors(labels: MultiLabels) -> Floats:
     """Zhu et al., "Class-balanced Grouping and Sampling" (2019): expected draws of each sample."""
     strata = labels.strata()
-    return strata.spread(np.full(len(strata), len(labels.rows) / len(strata)), labels.size)
+    return strata.spread(np.full(len(strata), len(labels.rows) / len(strata)), slice(None))
 
 
 def _row_numbers(lengths: Ints) -> Ints:

@@ -13,7 +13,6 @@ from lightning_sampling.labels.finding import MissingColumnError, find_labels, f
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
-from lightning_sampling.samplers.own_sources import OwnSourcesSampler
 from lightning_sampling.samplers.stratified import ClassSampler
 
 
@@ -28,11 +27,12 @@ class Breakdown:
     @classmethod
     def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
         """By source where sources are mixed, which opens none of them; otherwise by class."""
-        mixer = sampler.local if isinstance(sampler, OwnSourcesSampler) else sampler
-        if isinstance(mixer, ConcatSampler) and isinstance(unwrapped(data), ConcatDataset):
-            present = np.flatnonzero(mixer.strata.sizes)
-            codes = np.repeat(np.arange(len(present), dtype=np.int32), mixer.strata.sizes[present])
-            return cls("source", Labels(codes, [mixer.names[source] for source in present]))
+        if isinstance(sampler, ConcatSampler) and isinstance(unwrapped(data), ConcatDataset):
+            present = np.flatnonzero(sampler.strata.sizes)
+            codes = np.repeat(
+                np.arange(len(present), dtype=np.int32), sampler.strata.sizes[present]
+            )
+            return cls("source", Labels(codes, [sampler.names[source] for source in present]))
         try:
             return cls("class", find_labels(data))
         except MissingColumnError:
@@ -49,11 +49,11 @@ class Breakdown:
         """Whether the sampler's own classes are these."""
         return getattr(sampler, "labels_fingerprint", None) == self.labels.fingerprint
 
-    def target_shares(self, sampler: GlobalBatchSampler) -> Floats:
-        """The share of draws that belongs to each class, for the batch now in training."""
+    def target_shares(self, sampler: GlobalBatchSampler, step: int) -> Floats:
+        """The share of draws that belongs to each class, in a step of this epoch."""
         if isinstance(sampler, ClassSampler) and self.is_sampled_by(sampler):
-            return sampler.batch_probabilities()
-        return self.totals(sampler.sample_probabilities())
+            return sampler.batch_probabilities(step)
+        return self.totals(sampler.draw_probabilities(step, slice(None)))
 
 
 def spread_by_size(counts: Ints, most: int) -> Ints:

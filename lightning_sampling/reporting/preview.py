@@ -9,7 +9,6 @@ from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
 from lightning_sampling.reporting.text_table import format_table
 from lightning_sampling.samplers.base import GlobalBatchSampler
-from lightning_sampling.samplers.priority import ClassPrioritySampler
 
 _MOST_ROWS = 20
 _MANY_REPEATS = 20
@@ -51,8 +50,10 @@ class Preview:
         with np.errstate(divide="ignore"):
             epochs = np.ceil(1 / (rarest * len(sampler) * sampler.global_batch_size) - 1e-6)
         notes = []
-        if isinstance(sampler, ClassPrioritySampler):
-            notes.append("These shares take every class to be hard, and will move with the losses.")
+        if sampler.loss_source is not None:
+            notes.append(
+                "These shares are those before any feedback, and will move with the losses."
+            )
         if getattr(sampler, "replacement", False):
             notes.append("Draws are independent, so seeing every sample takes longer than shown.")
         return cls(

@@ -4,16 +4,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.arrays import Floats
+from lightning_sampling.engine.plans import BatchPlan
 from lightning_sampling.labels.finding import find_multilabels
 from lightning_sampling.labels.multilabel import cbgs_factors
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.stratified import StratifiedSampler
-from lightning_sampling.samplers.weighted import WeightedSampler, resolve_groups
-
-
-class _CountedSampler(WeightedSampler):
-    weights_are_counts = True
+from lightning_sampling.samplers.weighted import GroupedWeights, resolve_groups
 
 
 class CBGSSampler(StratifiedSampler):
@@ -33,33 +30,23 @@ class CBGSSampler(StratifiedSampler):
         labels = find_multilabels(data)
         super().__init__(labels.strata(), len(labels), **options)
         self.classes, self._fingerprint = labels.tags.classes, labels.fingerprint
-        self._grouped: WeightedSampler | None = None
-        self.set_default_steps(len(labels.rows) // self.global_batch_size)
-        if (found := resolve_groups(groups, data, len(labels))) is not None:
-            self._grouped = _CountedSampler(cbgs_factors(labels), groups=found, **options)
-            self.set_default_steps(len(self._grouped))
-
-    @property
-    def uses_strata(self) -> bool:
-        return self._grouped is None
+        self._groups = resolve_groups(groups, data, len(labels))
+        if self._groups is None:
+            self.set_default_steps(len(labels.rows) // self.global_batch_size)
+        else:
+            self._weights = GroupedWeights(cbgs_factors(labels), self._groups, are_counts=True)
+            self.set_default_steps(self._weights.steps(self.global_batch_size))
 
     def shares(self, epoch: int) -> Floats:
         return np.ones(len(self.classes))
 
+    def make_plan(self) -> BatchPlan:
+        return super().make_plan() if self._groups is None else self._weights.plan(self.shape())
+
     def class_probabilities(self) -> Floats:
         """The chance that a draw is made for each class, in the order of `classes`."""
-        return self.stratum_probabilities()
-
-    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        if self._grouped is None:
-            return super().draw(epoch, steps, slots)
-        return self._grouped.draw(epoch, steps, slots)
-
-    def sample_probabilities(self) -> Floats:
-        if self._grouped is None:
-            return super().sample_probabilities()
-        return self._grouped.sample_probabilities()
+        return self._shares_in(self.epoch)
 
     def settings(self) -> dict[str, Any]:
-        groups = None if self._grouped is None else self._grouped.settings()["groups"]
+        groups = None if self._groups is None else self._groups.fingerprint
         return {"labels": self._fingerprint, "groups": groups}

@@ -1,17 +1,18 @@
 """Sampling from many sources, after LoFTR (Sun et al., CVPR 2021)."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Number
 from typing import Any, Unpack
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset
 
-from lightning_sampling.engine.arrays import Floats, Ints, checksum, starts_of
-from lightning_sampling.engine.quotas import Quotas
-from lightning_sampling.engine.rounds import Mixture
-from lightning_sampling.engine.shuffle import hashed, permute, uniform
-from lightning_sampling.engine.strata import Arcs, Strata
+from lightning_sampling.engine.arrays import Floats, Ints, checksum
+from lightning_sampling.engine.dealing import Shape
+from lightning_sampling.engine.plans import BatchPlan, RepeatedPlan, SourcesPlan
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Independent, Turns
 from lightning_sampling.errors import (
     SamplingError,
     exactly_one,
@@ -62,84 +63,53 @@ class ConcatSampler(StratifiedSampler):
         **options: Unpack[BatchOptions],
     ) -> None:
         self.names, strata = _sources(data)
-        self._weights = source_weights(self.names, strata.sizes, samples_per_subset, weights, power)
-        if (empty := np.flatnonzero((strata.sizes == 0) & (self._weights > 0))).size:
+        self.weights = _source_weights(self.names, strata.sizes, samples_per_subset, weights, power)
+        if (empty := np.flatnonzero((strata.sizes == 0) & (self.weights > 0))).size:
             names = listing(self.names[index] for index in empty)
             raise SamplingError(f"The source {names} is empty. Remove it, or give it a share of 0.")
         super().__init__(strata, int(strata.sizes.sum()), **options)
-        self.stratum_probabilities()  # Refuses shares that are all 0.
+        self._shares_in(0)  # Refuses shares that are all 0.
         self.replacement, self.shuffles_batches = bool(replacement), bool(shuffle)
-        self.repeat = whole_number("repeat", repeat)
+        self.repeat, self.power = whole_number("repeat", repeat), power
         self.by_quota = samples_per_subset is not None and not options.get("steps_per_epoch")
         one_pass = (
-            -(-int(self._weights.sum()) // self.global_batch_size) if self.by_quota else len(self)
+            -(-int(self.weights.sum()) // self.global_batch_size) if self.by_quota else len(self)
         )
         self.set_default_steps(one_pass * self.repeat)
         if len(self) % self.repeat:
             raise SamplingError(
                 f"steps_per_epoch={len(self)} must be a multiple of repeat={repeat}."
             )
-        self._pass_steps = len(self) // self.repeat
-        self._current: tuple[tuple[int, int], Mixture, Arcs] | None = None
 
     def shares(self, epoch: int) -> Floats:
-        return self._weights
+        return self.weights
 
-    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        passes, steps = np.divmod(steps, self._pass_steps)
-        rows = [passes[:, 0] == number for number in range(passes[0, 0], passes[-1, 0] + 1)]
-        parts = [self._draw_pass(epoch, int(passes[of][0, 0]), steps[of], slots[of]) for of in rows]
-        return np.concatenate(parts)
+    def make_plan(self) -> BatchPlan:
+        return self._plan_for(self.shape())
+
+    def _plan_for(self, epoch: Shape) -> BatchPlan:
+        shape = replace(epoch, steps=epoch.steps // self.repeat)
+        stream = (Independent if self.replacement else Turns)(self.strata, shape.seed)
+        passes = [
+            SourcesPlan(stream, shape, self.weights, self.by_quota, self.shuffles_batches, number)
+            for number in range(self.repeat)
+        ]
+        return passes[0] if self.repeat == 1 else RepeatedPlan(stream, passes, shape.steps)
 
     def settings(self) -> dict[str, Any]:
         return {
             "source sizes": checksum(self.strata.sizes),
             "source members": self.strata.members is not None and checksum(self.strata.members),
-            "source shares": checksum(self._weights),
+            "source shares": checksum(self.weights),
             "replacement": self.replacement,
             "shuffle": self.shuffles_batches,
             "repeat": self.repeat,
         }
 
-    def _draw_pass(self, epoch: int, number: int, steps: Ints, slots: Ints) -> Ints:
-        if self._current is None or self._current[0] != (epoch, number):
-            self._current = (epoch, number), *self._plan_pass(epoch, number)
-        _, mixture, arcs = self._current
-        if self.shuffles_batches:
-            source, nth = mixture(steps, slots)
-        else:
-            position = steps * self.global_batch_size + slots
-            source = arcs.draws.cumsum().searchsorted(position, side="right")
-            nth = position - starts_of(arcs.draws)[source]
-        if not self.replacement:
-            return arcs.pick(source, nth)
-        nth = permute(nth, arcs.draws[source], hashed(arcs.key, source))
-        chance = uniform(hashed(self.key("replacement", epoch), source), nth)
-        return self.strata.member(source, (chance * self.strata.sizes[source]).astype(np.int64))
 
-    def _plan_pass(self, epoch: int, number: int) -> tuple[Mixture, Arcs]:
-        steps, key = self._pass_steps, self.key("pass", epoch, number)
-        if self.by_quota:
-            used, draws = self._quota_of(epoch)
-            mixture = Mixture(Quotas(draws, self.global_batch_size, key), steps, key)
-        else:
-            mixture = Mixture(self._quotas(0), steps, key, first_step=epoch * steps)
-            used, draws = mixture.before, mixture.draws
-        return mixture, Arcs(self.strata, used, draws, self.key("circle"), key)
-
-    def _quota_of(self, epoch: int) -> tuple[Ints, Ints]:
-        """Each source's draws before this epoch, and in it."""
-        quota = self._weights.astype(np.int64)
-        extra = self._pass_steps * self.global_batch_size - int(quota.sum())
-        before, after = Quotas(quota > 0, extra, self.key("extra")).after(
-            np.array([epoch, epoch + 1])
-        )
-        return epoch * quota + before, quota + after - before
-
-
-def source_weights(
+def _source_weights(
     names: Sequence[str],
-    sizes: Ints | None,
+    sizes: Ints,
     samples_per_subset: PerSource | None,
     weights: PerSource | None,
     power: float | None,
@@ -147,10 +117,6 @@ def source_weights(
     """One weight a source, from whichever of the three options was given."""
     exactly_one(samples_per_subset=samples_per_subset, weights=weights, power=power)
     if power is not None:
-        if sizes is None:
-            raise SamplingError(
-                "power needs every source's size: give lengths=..., or use weights."
-            )
         return np.where(sizes > 0, (sizes / max(sizes.max(), 1)) ** number("power", power), 0)
     if weights is not None:
         return per_source("weights", weights, names)

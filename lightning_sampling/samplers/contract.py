@@ -5,6 +5,9 @@ Each check takes `make`, which builds the sampler from the common keywords::
     @pytest.mark.parametrize("check", contract.CHECKS)
     def test_my_sampler(check):
         check(partial(MySampler, labels), global_batch_size=12)
+
+A check that does not apply raises `unittest.SkipTest`, with the reason. A sampler with feedback is
+given made-up losses throughout.
 """
 
 import io
@@ -12,17 +15,21 @@ import math
 import pickle
 import random
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
+from unittest import SkipTest
 
 import numpy as np
 import torch
 
 from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Independent
+from lightning_sampling.engine.weights import Weighted
 from lightning_sampling.errors import MAX_SAMPLES
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
-from lightning_sampling.samplers.priority import ClassPrioritySampler
+from lightning_sampling.samplers.planned import PlannedSampler
 from lightning_sampling.samplers.stratified import StratifiedSampler
 
 Make = Callable[..., GlobalBatchSampler]
@@ -33,29 +40,33 @@ _EPOCHS = 3
 def run_ranks(make: Make, global_batch_size: int, replicas: int, epochs: int = _EPOCHS) -> Ints:
     """Every index that a simulated run draws, by epoch, step, rank and place in the batch."""
     options = {"global_batch_size": global_batch_size, "num_replicas": replicas}
-    samplers = [make(**options, rank=rank) for rank in range(replicas)]
-    return np.array([[list(sampler) for _ in range(epochs)] for sampler in samplers]).transpose(
-        1, 2, 0, 3
-    )
+    ranks = [make(**options, rank=rank) for rank in range(replicas)]
+    return np.array([list(_train(*ranks)) for _ in range(epochs)])
+
+
+def _train(*ranks: GlobalBatchSampler) -> Iterator[tuple[list[int], ...]]:
+    """One pass of all ranks in step, each told of the losses of all."""
+    for batches in zip(*ranks, strict=True):
+        for sampler in ranks if ranks[0].feedback else ():
+            sampler.report_losses(np.ravel(batches) * 7 % 11 / 4)
+        yield batches
 
 
 def check_exact_shares(make: Make, global_batch_size: int) -> None:
     """1. Whole shares are met in every batch, and running counts stay near their targets."""
     sampler = make(global_batch_size=global_batch_size)
-    stratum = _stratum_of_samples(sampler)
-    if stratum is None or not isinstance(sampler, StratifiedSampler) or not _mixes_batches(sampler):
-        return
-    strata, bundle = len(sampler.strata), sampler.bundle
+    if not isinstance(sampler, StratifiedSampler) or not _mixes_batches(sampler):
+        raise SkipTest("it promises no shares in single batches")
+    stratum, strata, bundle = _stratum_of_samples(sampler), len(sampler.strata), sampler.bundle
     error = np.zeros(strata)
     for epoch in range(_EPOCHS):
-        sampler.set_epoch(epoch)
-        target = sampler.stratum_probabilities() * global_batch_size / bundle
-        whole = np.abs(target - target.round()) < 1e-11
-        for batch in sampler:
+        for step, (batch,) in enumerate(_train(sampler)):
+            target = sampler.plan.shares(epoch, step) * global_batch_size / bundle
             excess = np.bincount(stratum[batch], minlength=strata) / bundle - target
+            whole = np.abs(target - target.round()) < 1e-11
             assert np.allclose(excess[whole], 0), "a whole share was missed in a batch"
             error += excess
-            if not isinstance(sampler, ClassPrioritySampler):  # Its rounding is random.
+            if sampler.feedback is None:  # Shares that follow feedback are rounded at random.
                 assert np.abs(error).max() <= max(1, math.log2(strata)) + 1e-6, "a count drifted"
 
 
@@ -70,8 +81,7 @@ def check_any_number_of_devices(make: Make, global_batch_size: int) -> None:
 def check_fair_ranks(make: Make, global_batch_size: int) -> None:
     """3. Each rank gets its part of every stratum, to within one sample."""
     sampler = make(global_batch_size=global_batch_size)
-    if (stratum := _stratum_of_samples(sampler)) is None:
-        return
+    stratum = _stratum_of_samples(sampler)
     for replicas in _world_sizes(make, global_batch_size):
         drawn = stratum[run_ranks(make, global_batch_size, replicas, epochs=1)[0]]
         for step in drawn:
@@ -83,25 +93,23 @@ def check_even_coverage(make: Make, global_batch_size: int) -> None:
     """4. Use counts within a stratum differ by at most one after every epoch."""
     sampler = make(global_batch_size=global_batch_size)
     stratum = _stratum_of_samples(sampler)
-    if stratum is None or getattr(sampler, "replacement", False):
-        return
+    if isinstance(_stream_of(sampler), Independent):
+        raise SkipTest("it draws with replacement")
     passes = getattr(sampler, "repeat", 1)
     uses = np.zeros(sampler.size)
     for _ in range(_EPOCHS):
-        now = np.bincount(np.ravel(list(sampler)), minlength=sampler.size) / passes
+        now = np.bincount(np.ravel(list(_train(sampler))), minlength=sampler.size) / passes
         uses += now
         for members in (stratum == number for number in np.unique(stratum)):
             assert np.ptp(uses[members]) <= 1, "members of a stratum did not take turns"
-            if now[members].sum() <= members.sum() and not isinstance(
-                sampler, ClassPrioritySampler
-            ):
+            if now[members].sum() <= members.sum() and sampler.feedback is None:
                 assert now[members].max() <= 1, "a sample was repeated needlessly"
 
 
 def check_one_length(make: Make, global_batch_size: int) -> None:
     """5. Every rank takes `len()` full batches, in every epoch."""
     steps = len(make(global_batch_size=global_batch_size))
-    for replicas in (1, *_world_sizes(make, global_batch_size)):
+    for replicas in _world_sizes(make, global_batch_size, least=1):
         shape = run_ranks(make, global_batch_size, replicas).shape
         assert shape == (_EPOCHS, steps, replicas, global_batch_size // replicas), f"got {shape}"
 
@@ -111,7 +119,7 @@ def check_exact_resume(make: Make, global_batch_size: int) -> None:
     sampler = make(global_batch_size=global_batch_size)
     batches, states = [], []
     for _ in range(_EPOCHS):
-        for batch in sampler:
+        for batch in _train(sampler):
             batches.append(batch)
             states.append(io.BytesIO())
             torch.save(sampler.state_dict(), states[-1])
@@ -119,7 +127,7 @@ def check_exact_resume(make: Make, global_batch_size: int) -> None:
     for done in ends | set(range(0, 2 * len(sampler), max(1, len(sampler) // 6))):
         resumed = make(global_batch_size=global_batch_size)
         resumed.load_state_dict(torch.load(io.BytesIO(states[done].getvalue()), weights_only=True))
-        following = [*resumed, *resumed][: len(batches) - done - 1]
+        following = [*_train(resumed), *_train(resumed)][: len(batches) - done - 1]
         assert following == batches[done + 1 :][: len(following)], f"wrong after step {done + 1}"
         assert len(resumed) == len(sampler), "the length changed"
 
@@ -133,15 +141,14 @@ def check_own_randomness(make: Make, global_batch_size: int) -> None:
 
     def epochs(seed: int) -> list[list[list[int]]]:
         sampler = make(global_batch_size=global_batch_size, seed=seed)
-        return [list(map(sorted, sampler)) for _ in range(_EPOCHS)]
+        return [[sorted(batch) for (batch,) in _train(sampler)] for _ in range(_EPOCHS)]
 
     before, first = global_states(), epochs(seed=0)
     assert global_states() == before, "a global generator moved"
     random.random(), np.random.random(), torch.rand(1)  # noqa: NPY002
     assert epochs(seed=0) == first, "the batches depend on more than the seed"
-    if (
-        len(np.unique(first[0])) >= 2 * global_batch_size >= 8
-    ):  # Fewer samples can fall in the same order by chance.
+    # Fewer samples can fall in the same order by chance.
+    if len(np.unique(first[0])) >= 2 * global_batch_size >= 8:
         assert not any(epoch in first for epoch in epochs(seed=1)), "two seeds share an epoch"
 
 
@@ -163,9 +170,32 @@ def check_lean(make: Make, global_batch_size: int) -> None:
 def check_block_size(make: Make, global_batch_size: int) -> None:
     """The number of steps that are computed at once does not change them."""
     expected, sampler = (make(global_batch_size=global_batch_size) for _ in range(2))
-    if sampler.max_prefetch is None:  # Otherwise the block is a setting: `update_every`.
-        sampler.block_steps = 3
-        assert list(sampler) == list(expected), "the batches depend on the block size"
+    if sampler.feedback is not None:
+        raise SkipTest("its block is a setting, update_every")
+    sampler.block_steps = 3
+    assert list(sampler) == list(expected), "the batches depend on the block size"
+
+
+def check_draws_vary(make: Make, global_batch_size: int) -> None:
+    """Every index is a sample's, and the batches are not all the same."""
+    size, drawn = (
+        make(global_batch_size=global_batch_size).size,
+        run_ranks(make, global_batch_size, 1),
+    )
+    assert 0 <= drawn.min() <= drawn.max() < size, "an index is outside the dataset"
+    if size > 2 * global_batch_size:
+        assert len(np.unique(drawn)) > global_batch_size, "every batch holds the same few samples"
+
+
+def check_probabilities(make: Make, global_batch_size: int) -> None:
+    """Samples come as often as `draw_probabilities` says, on which loss weights rely."""
+    sampler = make(global_batch_size=global_batch_size, steps_per_epoch=600)
+    expected, drawn = np.zeros((2, sampler.size))
+    for step, (batch,) in enumerate(_train(sampler)):
+        expected += sampler.draw_probabilities(step, slice(None)) * global_batch_size
+        np.add.at(drawn, batch, 1)
+    allowed = 5 * np.sqrt(expected) + 5 * (expected > 0)
+    assert (np.abs(drawn - expected) <= allowed).all(), "a sample's stated probability is wrong"
 
 
 CHECKS = (
@@ -178,30 +208,35 @@ CHECKS = (
     check_own_randomness,
     check_lean,
     check_block_size,
+    check_draws_vary,
+    check_probabilities,
 )
 
 
 def check_sampler(make: Make, global_batch_size: int = 12) -> None:
-    """Run every check. One that does not apply to the sampler passes."""
+    """Run every check, and print those that do not apply to the sampler."""
     for check in CHECKS:
-        check(make, global_batch_size)
+        try:
+            check(make, global_batch_size)
+        except SkipTest as reason:
+            print(f"Skipped {check.__name__}: {reason}.")
 
 
-def _world_sizes(make: Make, global_batch_size: int) -> list[int]:
+def _world_sizes(make: Make, global_batch_size: int, least: int = 2) -> list[int]:
     bundles = global_batch_size // make(global_batch_size=global_batch_size).bundle
-    return [replicas for replicas in range(2, bundles + 1) if bundles % replicas == 0][:3]
+    if bundles < least:
+        raise SkipTest("this batch cannot be split over ranks")
+    return [replicas for replicas in range(least, bundles + 1) if bundles % replicas == 0][:3]
 
 
-def _stratum_of_samples(sampler: GlobalBatchSampler) -> Ints | None:
-    """None unless the sampler has `strata`, and each sample is in exactly one."""
-    strata = getattr(sampler, "strata", None)
-    if strata is None or not getattr(sampler, "uses_strata", True):
-        return None
+def _stratum_of_samples(sampler: GlobalBatchSampler) -> Ints:
+    strata: Strata | None = getattr(sampler, "strata", None)
+    if strata is None or isinstance(_stream_of(sampler), Weighted):
+        raise SkipTest("it does not draw by strata")
     members = np.arange(strata.sizes.sum()) if strata.members is None else strata.members
     if not np.array_equal(np.sort(members), np.arange(sampler.size)):
-        return None
-    stratum: Ints = np.repeat(np.arange(len(strata)), strata.sizes)[members.argsort()]
-    return stratum
+        raise SkipTest("its strata overlap, or leave samples out")
+    return strata.codes
 
 
 def _mixes_batches(sampler: GlobalBatchSampler) -> bool:
@@ -209,3 +244,7 @@ def _mixes_batches(sampler: GlobalBatchSampler) -> bool:
     return not isinstance(sampler, ConcatSampler) or (
         sampler.shuffles_batches and not sampler.by_quota
     )
+
+
+def _stream_of(sampler: GlobalBatchSampler) -> object:
+    return sampler.plan.stream if isinstance(sampler, PlannedSampler) else None

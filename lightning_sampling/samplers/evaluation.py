@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import Sampler
 
 from lightning_sampling.labels.finding import size_of
-from lightning_sampling.samplers.base import check_not_built_early, device_batch_size, resolve_rank
+from lightning_sampling.ranks import Ranks
 
 
 class EvaluationSampler(Sampler[list[int]]):
@@ -25,12 +25,13 @@ class EvaluationSampler(Sampler[list[int]]):
         num_replicas: int | None = None,
         rank: int | None = None,
     ) -> None:
-        self.num_replicas, self.rank = resolve_rank(num_replicas, rank)
-        self._assumed_alone = num_replicas is None and self.num_replicas == 1
-        self.batch_size = device_batch_size(batch_size, global_batch_size, self.num_replicas)
+        self._ranks = Ranks.resolve(num_replicas, rank)
+        self.num_replicas, self.rank = self._ranks.num_replicas, self._ranks.rank
+        self.batch_size = self._ranks.batch_size(batch_size, global_batch_size)
         each, extra = divmod(size_of(data), self.num_replicas)
         start = self.rank * each + min(self.rank, extra)
         self.block = range(start, start + each + (self.rank < extra))
+        self.is_uneven = extra > 0
         self.most_steps = -(-(each + (extra > 0)) // self.batch_size)
         self.fewest_steps = min(self.most_steps, each)
         """Below `most_steps` only with a batch of 1, or with fewer samples than ranks."""
@@ -46,7 +47,7 @@ class EvaluationSampler(Sampler[list[int]]):
 
     def rows(self, step: int) -> range:
         """Full batches, but for leaving a sample for each step still to come."""
-        check_not_built_early(self._assumed_alone)
+        self._ranks.check_still_true()
         spare = len(self.block) - len(self)
         start, stop = (min(edge * self.batch_size, spare + edge) for edge in (step, step + 1))
         return self.block[start:stop]

@@ -1,13 +1,14 @@
 """Many sources, where each rank opens only its own."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, checksum
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.dealing import Shape
+from lightning_sampling.engine.plans import BatchPlan
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 
 
@@ -43,45 +44,33 @@ def portions_of(weights: Floats, replicas: int, rank: int) -> list[Portion]:
     ]
 
 
-class OwnSourcesSampler(GlobalBatchSampler):
-    """Samples this rank's own dataset, in step with the other ranks.
+class OwnSourcesSampler(ConcatSampler):
+    """Draws this rank's part of the mix `whole` from its `own` dataset, in step with the others.
 
     Indices mean something else on every rank, so the batches depend on the number of devices.
     """
 
-    def __init__(
-        self,
-        own: Any,
-        own_weights: Floats,
-        sizes: Ints,
-        weights: Floats,
-        mixing: Mapping[str, Any],
-        **options: Unpack[BatchOptions],
-    ) -> None:
-        super().__init__(len(own), **options)
-        self.local = ConcatSampler(
+    def __init__(self, own: Any, portions: list[Portion], whole: ConcatSampler) -> None:
+        super().__init__(
             own,
-            weights=own_weights.tolist(),
-            **mixing,
-            batch_size=self.batch_size,
-            steps_per_epoch=len(self),
-            seed=self.key("rank", self.rank),
-            num_replicas=1,
+            weights=[whole.weights[source] * (stop - start) for source, start, stop in portions],
+            replacement=whole.replacement,
+            shuffle=whole.shuffles_batches,
+            repeat=whole.repeat,
+            batch_size=whole.batch_size,
+            steps_per_epoch=len(whole),
+            seed=whole.seed,
+            num_replicas=whole.num_replicas,
+            rank=whole.rank,
         )
-        self.shuffles_batches = self.local.shuffles_batches
-        self._settings = {
-            "samples": int(sizes.sum()),
-            "source sizes": checksum(sizes),
-            "source shares": checksum(weights),
-            "devices": self.num_replicas,
-            **mixing,
-        }
+        self._settings = whole.settings() | {"samples": whole.size, "devices": self.num_replicas}
+        del self._settings["source members"]
+
+    def make_plan(self) -> BatchPlan:
+        return self._plan_for(Shape(len(self), self.batch_size, self.key("rank", self.rank)))
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        return self.local.draw(epoch, steps, slots // self.num_replicas)
-
-    def sample_probabilities(self) -> Floats:
-        return self.local.sample_probabilities()
+        return super().draw(epoch, steps, slots // self.num_replicas)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

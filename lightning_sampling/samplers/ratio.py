@@ -51,19 +51,16 @@ class RatioSampler(ClassSampler):
                     f"ratio={ratio!r} is not valid: write 3 for three common to one rare."
                 )
             self._weights = np.array([number("ratio", ratio), 1])
-            self._stratum_of_class = np.arange(len(labels.classes)) != _negative_class(labels)
+            self._stratum_of_class = np.ones(len(labels.classes), np.int64)
+            self._stratum_of_class[_negative_class(labels)] = 0
         steps = None if isinstance(steps_per_epoch, str) else steps_per_epoch
         super().__init__(labels, steps_per_epoch=steps, **options)
-        self.stratum_probabilities()  # Refuses shares that are all 0.
+        self._shares_in(0)  # Refuses shares that are all 0.
         if isinstance(steps_per_epoch, str):
             self.set_default_steps(self._steps_until(steps_per_epoch))
 
     def shares(self, epoch: int) -> Floats:
         return self._weights
-
-    def class_probabilities(self) -> Floats:
-        each = self.stratum_probabilities() / self.strata.sizes
-        return each.take(self._stratum_of_class) * self.class_counts
 
     def settings(self) -> dict[str, Any]:
         shares = self.stratum_probabilities().round(12)
@@ -73,6 +70,9 @@ class RatioSampler(ClassSampler):
     def _stratify(self, labels: Labels) -> Strata:
         codes = self._stratum_of_class.astype(labels.codes.dtype)[labels.codes]
         return Strata.from_codes(codes, len(self._weights))
+
+    def _by_class(self, shares: Floats) -> Floats:
+        return (shares / self.strata.sizes).take(self._stratum_of_class) * self.class_counts
 
     def _steps_until(self, rule: str) -> int:
         whole, fraction = split_whole(self._weights, self.global_batch_size)

@@ -1,11 +1,14 @@
-"""Decide whether a saved state belongs to a sampler, and say what differs if it does not."""
+"""Saved states: their format, and whether one belongs to a sampler."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
 from lightning_sampling.errors import SamplingError
 
-FORMAT = 1
+FORMAT = 2
 
 _WEIGHTS_ONLY = (
     "To keep only the weights, load them with YourModule.load_from_checkpoint(path) and call fit "
@@ -23,12 +26,55 @@ def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], here: str, t
     )
 
 
-def check_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any], replicas: int) -> None:
+def to_stored(value: Any) -> Any:
+    """A copy in tensors and primitives, which is all that `weights_only=True` loads."""
+    if isinstance(value, dict):
+        return {key: to_stored(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(to_stored, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return torch.tensor(value) if isinstance(value, np.ndarray) else value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise SamplingError(
+        f"A {type(value).__name__} cannot be saved as feedback. Keep NumPy arrays, numbers and "
+        "strings, or write state_dict and load_state_dict."
+    )
+
+
+def from_stored(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: from_stored(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(from_stored, value))
+    return value.numpy(force=True).copy() if isinstance(value, torch.Tensor) else value
+
+
+def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A state of any released format, in the current one."""
+    if state.get("format") == 1:
+        state = _from_format_1(dict(state))
     if state.get("format") != FORMAT:
         raise SamplingError(
-            f"This sampler state has format {state.get('format')!r}, and this release reads format "
-            f"{FORMAT}. Upgrade lightning_sampling. {_WEIGHTS_ONLY}"
+            f"This sampler state has format {state.get('format')!r}, and this release reads up to "
+            f"format {FORMAT}. Upgrade lightning_sampling. {_WEIGHTS_ONLY}"
         )
+    return state
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    if "blocks" in state:
+        learned = {"validated": state["validated"]}
+        if "weights" in state:
+            learned = {"of_samples": state["weights"], "velocities": state["velocities"]}
+        state["feedback"] = learned | {"epoch_mean": state["prior_scale"]}
+    if state["fingerprint"]["sampler"] == "OwnSourcesSampler":
+        defaults = {"replacement": False, "shuffle": True, "repeat": 1}
+        state["fingerprint"] = defaults | state["fingerprint"]
+    return state | {"format": 2}
+
+
+def check_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any], replicas: int) -> None:
     saved = state["fingerprint"]
     if (batch := saved["global_batch_size"]) != fingerprint["global_batch_size"]:
         if batch % replicas:

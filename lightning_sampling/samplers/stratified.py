@@ -1,30 +1,30 @@
-"""The engine of most samplers: strata, their shares, and a shuffled cycle for each."""
+"""The base of most samplers: strata, and a share of every batch for each."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints
-from lightning_sampling.engine.quotas import Quotas
-from lightning_sampling.engine.rounds import Mixture, round_length
-from lightning_sampling.engine.strata import Arcs, Strata
-from lightning_sampling.errors import SamplingError
+from lightning_sampling.engine.plans import BatchPlan, MixedPlan
+from lightning_sampling.engine.quotas import normalised
+from lightning_sampling.engine.rounds import round_length
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Turns
+from lightning_sampling.errors import SamplingError, warn_about_data, whole_number
+from lightning_sampling.feedback.plan import AdaptivePlan
+from lightning_sampling.feedback.protocol import Feedback, Losses, paired
+from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels
-from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
+from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.planned import PlannedSampler
+from lightning_sampling.samplers.state import from_stored, to_stored, upgraded
+
+_DEFAULT_UPDATE_EVERY = 8
 
 
-@dataclass
-class _Origin:
-    """The quotas that hold from the start of an epoch, and the draws made before it."""
-
-    epoch: int
-    quotas: Quotas
-    used: Ints
-
-
-class StratifiedSampler(GlobalBatchSampler):
+class StratifiedSampler(PlannedSampler):
     """Gives each stratum its share of every batch. A subclass only writes `shares`."""
 
     constant_shares = False
@@ -35,64 +35,81 @@ class StratifiedSampler(GlobalBatchSampler):
         self.strata = strata
         one_round = round_length(len(strata), self.global_batch_size)
         self.block_steps = max(1, self.block_steps // one_round) * one_round
-        self._origin: _Origin | None = None
-        self._planned: tuple[int, Mixture, Arcs] | None = None
 
     @abstractmethod
     def shares(self, epoch: int) -> Floats:
-        """A weight for each stratum, which depends on nothing but the epoch."""
+        """A weight for each stratum, which depends on nothing but the epoch and `feedback`."""
+
+    def make_plan(self) -> BatchPlan:
+        if self.feedback is not None:
+            dealer, pace = self.dealer(), self.update_every
+            return AdaptivePlan(self.feedback, self._shares_in, self.strata, dealer, pace)
+        turns = Turns(self.strata, self.seed)
+        return MixedPlan(turns, self.shape(), self._shares_in, self.constant_shares, self.bundle)
 
     def stratum_probabilities(self) -> Floats:
-        return self._checked_shares(self.epoch)
+        """With all feedback so far."""
+        if self.feedback is None:
+            return super().stratum_probabilities()
+        self.wait_for_losses()
+        return self._shares_in(self.epoch)
 
-    def sample_probabilities(self) -> Floats:
-        return self.strata.spread(self.stratum_probabilities(), self.size)
+    def _shares_in(self, epoch: int) -> Floats:
+        return normalised(self.shares(epoch), len(self.strata), type(self).__name__)
 
-    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        if self._planned is None or self._planned[0] != epoch:
-            self._planned = epoch, *self._plan(epoch)
-        _, mixture, arcs = self._planned
-        if self.bundle == 1:
-            return arcs.pick(*mixture(steps, slots))
-        stratum, nth = mixture(steps, slots[:, :: self.bundle] // self.bundle)
-        draws = nth.repeat(self.bundle, axis=1) * self.bundle + slots % self.bundle
-        return arcs.pick(stratum.repeat(self.bundle, axis=1), draws)
+    # Feedback
 
-    def load_state_dict(self, state: Any) -> None:
-        super().load_state_dict(state)
-        self._origin = self._planned = None  # They were made for another run length, perhaps.
+    def learn_from(self, feedback: Feedback, update_every: int | None = None) -> None:
+        """Call this in `__init__`, and `shares` may read `feedback`.
 
-    def _plan(self, epoch: int) -> tuple[Mixture, Arcs]:
-        origin = self._origin_of(0 if self.constant_shares else epoch)
-        first_step = (epoch - origin.epoch) * len(self)
-        mixture = Mixture(origin.quotas, len(self), self.key("rounds", epoch), first_step)
-        used, draws = (origin.used + mixture.before) * self.bundle, mixture.draws * self.bundle
-        return mixture, Arcs(self.strata, used, draws, self.key("circle"), self.key("arcs", epoch))
+        Shares stay fixed for `update_every` steps: by default 8, or as many as a loader prefetches.
+        """
+        self.feedback, self._pace_is_set = feedback, update_every is not None
+        self._set_pace(_DEFAULT_UPDATE_EVERY if update_every is None else update_every)
 
-    def _origin_of(self, epoch: int) -> _Origin:
-        origin = self._origin
-        if origin is None or origin.epoch > epoch:
-            origin = _Origin(0, self._quotas(0), np.zeros(len(self.strata), np.int64))
-        while origin.epoch < epoch:
-            quotas = self._quotas(origin.epoch + 1, origin.quotas.carry_after(len(self)))
-            origin = _Origin(origin.epoch + 1, quotas, origin.used + origin.quotas.after(len(self)))
-        self._origin = origin
-        return origin
-
-    def _quotas(self, epoch: int, carry: list[Floats] | None = None) -> Quotas:
-        bundles = self.global_batch_size // self.bundle
-        return Quotas(self._checked_shares(epoch), bundles, self.key("quotas"), carry)
-
-    def _checked_shares(self, epoch: int) -> Floats:
-        shares = np.asarray(self.shares(epoch), np.float64)
-        total = shares.sum()
-        if shares.shape != (len(self.strata),) or shares.min() < 0 or not 0 < total < np.inf:
+    @property
+    def adaptive(self) -> AdaptivePlan | None:
+        if self.feedback is None:
+            return None
+        if not isinstance(self.plan, AdaptivePlan) or self.bundle > 1:
             raise SamplingError(
-                f"{type(self).__name__} needs {len(self.strata)} finite shares, none negative and "
-                f"at least one above 0, but epoch {epoch} has {shares}."
+                f"The batches of this {type(self).__name__} cannot follow feedback."
             )
-        normalised: Floats = shares / total
-        return normalised
+        return self.plan
+
+    def observe_now(self, values: Floats, strata: Ints, indices: Ints) -> None:
+        """Give feedback outside the order of steps. Every rank must give the same."""
+        if plan := self.adaptive:
+            plan.settle()
+            plan.observe(Losses(values, strata, indices, np.zeros(len(values), np.int64)))
+
+    def prepare(self, epochs: int | None, prefetch: int) -> None:
+        super().prepare(epochs, prefetch)
+        if (plan := self.adaptive) and not self._pace_is_set and not plan.blocks:
+            self._set_pace(max(self.update_every, prefetch))
+            plan.update_every = self.update_every
+
+    def state_dict(self) -> dict[str, Any]:
+        learned: dict[str, Any] = to_stored(self.adaptive.state_dict()) if self.adaptive else {}
+        return super().state_dict() | learned
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if plan := self.adaptive:
+            plan.load_state_dict(from_stored(upgraded(state)))
+            self.learn_from(plan.feedback, plan.update_every)
+
+    def _set_pace(self, steps: int) -> None:
+        self.update_every = whole_number("update_every", steps)
+        self.block_steps = self.max_prefetch = self.update_every
+
+    def _before_jump(self, epoch: int, step: int) -> None:
+        if plan := self.adaptive:
+            first_is_over = self.epoch == 0 < epoch and self.step >= len(self)
+            if first_is_over and not (plan.reported or plan.was_fed):
+                name = type(self).__name__
+                warn_about_data(f"{name} had no feedback for a whole epoch: see report_losses.")
+            plan.jump(epoch, step)
 
 
 class ClassSampler(StratifiedSampler):
@@ -107,14 +124,27 @@ class ClassSampler(StratifiedSampler):
 
     def class_probabilities(self) -> Floats:
         """The chance that a draw is of each class, in the order of `classes`."""
-        return self.stratum_probabilities()
+        return self._by_class(self.stratum_probabilities())
 
-    def batch_probabilities(self) -> Floats:
-        """The class probabilities that the batch now in training was drawn with."""
-        return self.class_probabilities()
+    def batch_probabilities(self, step: int) -> Floats:
+        """The class probabilities that a step of this epoch was drawn with."""
+        return self._by_class(self.plan.shares(self.epoch, step))
+
+    def report_validation(self, values: Any, labels: Any) -> None:
+        found = find_labels(labels)
+        _, losses = paired(found.codes, "labels", values)
+        position = {label: index for index, label in enumerate(self.classes)}
+        codes = np.array([position.get(label, -1) for label in found.classes])[found.codes]
+        if not (known := np.flatnonzero(codes >= 0)).size:
+            raise SamplingError("No validation label is a training class: label both alike.")
+        self.observe_now(losses[known], self._stratum_of_class[codes[known]], known)
 
     def settings(self) -> dict[str, Any]:
         return {"labels": self.labels_fingerprint}
 
-    def _stratify(self, labels: Any) -> Strata:
+    def _stratify(self, labels: Labels) -> Strata:
+        self._stratum_of_class = np.arange(len(labels.classes))
         return Strata.from_codes(labels.codes, len(labels.classes))
+
+    def _by_class(self, shares: Floats) -> Floats:
+        return shares

@@ -4,10 +4,11 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Array, Floats, Ints, checksum, count_codes
-from lightning_sampling.engine.shuffle import GOLDEN_RATIO, hashed, permute, uniform
+from lightning_sampling.engine.arrays import Array, checksum, count_codes
+from lightning_sampling.engine.dealing import Shape
+from lightning_sampling.engine.plans import BatchPlan, GroupedPlan, whole_batches
 from lightning_sampling.engine.strata import Strata
-from lightning_sampling.engine.weights import WeightLine
+from lightning_sampling.engine.weights import Weighted
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import (
@@ -16,11 +17,34 @@ from lightning_sampling.labels.finding import (
     find_weights,
     is_plain_values,
 )
-from lightning_sampling.samplers.base import BatchOptions, GlobalBatchSampler
-from lightning_sampling.samplers.grouped import GroupSteps
+from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.planned import PlannedSampler
 
 
-class WeightedSampler(GlobalBatchSampler):
+class GroupedWeights:
+    """A weight for each sample, in groups that never share a batch."""
+
+    def __init__(self, weights: Array, groups: Labels | None, are_counts: bool) -> None:
+        self._weights, self._is_padded = weights, groups is not None
+        if groups is None:
+            self._strata = Strata(np.array([len(weights)]))
+            self._totals = totals = weights.sum(dtype=float, keepdims=True)
+        else:
+            self._strata = Strata.from_codes(groups.codes, len(groups.classes))
+            self._totals = totals = count_codes(groups.codes, len(self._strata), weights)
+        self._draws = totals if are_counts else totals / totals.sum() * len(weights)
+
+    def steps(self, batch: int) -> int:
+        if self._is_padded:
+            return int(whole_batches(self._draws, batch).sum())
+        return int(self._draws.sum() / batch + 1e-9)
+
+    def plan(self, shape: Shape, replacement: bool = False) -> BatchPlan:
+        stream = Weighted(self._weights, self._strata, self._totals, shape.seed, replacement)
+        return GroupedPlan(stream, shape, whole_batches(self._draws, shape.batch))
+
+
+class WeightedSampler(PlannedSampler):
     """Draw each sample in proportion to its weight: its expected count, rounded up or down.
 
     Args:
@@ -48,14 +72,8 @@ class WeightedSampler(GlobalBatchSampler):
         _check(values)
         self.replacement = bool(replacement)
         found = resolve_groups(groups, weights, self.size)
-        if found is None:
-            strata, totals = Strata(np.array([self.size])), values.sum(dtype=float, keepdims=True)
-        else:
-            strata = Strata.from_codes(found.codes, len(found.classes))
-            totals = count_codes(found.codes, len(strata), values)
-        draws = totals if self.weights_are_counts else totals / totals.sum() * self.size
-        self._steps = GroupSteps(self, draws, pad=found is not None)
-        self._line = WeightLine(values, strata, self.key("line"))
+        self._weights = GroupedWeights(values, found, self.weights_are_counts)
+        self.set_default_steps(self._weights.steps(self.global_batch_size))
         self._settings = {
             "weights": checksum(values),
             "groups": None if found is None else found.fingerprint,
@@ -70,22 +88,8 @@ class WeightedSampler(GlobalBatchSampler):
         labels = find_labels(data)
         return cls((1 / labels.counts)[labels.codes], replacement, **options)
 
-    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        group, nth, _, draws = self._steps(epoch, steps, slots, self.key("steps", epoch))
-        if len(draws) == 1:
-            group = group[:1]  # Broadcasts as a scalar, which is faster.
-        keys = hashed(self.key("points", epoch), group)
-        if self.replacement:
-            # One hash has too few values to reach each of many millions of samples evenly.
-            fraction = (hashed(keys, nth) + uniform(hashed(keys, keys), nth)) / 2**32
-        else:
-            # The golden ratio spreads the offsets, so that rounding evens out over the epochs.
-            offset = (self.key("offset") / 2**32 + epoch * GOLDEN_RATIO) % 1
-            fraction = (permute(nth, draws[group], keys) + offset) / draws[group]
-        return self._line.sample_at(group, fraction)
-
-    def sample_probabilities(self) -> Floats:
-        return self._line.probabilities(self._steps.probabilities, self.size)
+    def make_plan(self) -> BatchPlan:
+        return self._weights.plan(self.shape(), self.replacement)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,11 +11,10 @@ from lightning.pytorch import Trainer
 
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
-from lightning_sampling.integrations.lightning.private import training_loaders
+from lightning_sampling.integrations.lightning.trainers import training_loaders
 from lightning_sampling.reporting.breakdown import Breakdown
 
 _TINY = 1e-30
-_latest: "WeakKeyDictionary[SamplingLoader, tuple[Any, ClassPrior]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -42,16 +40,14 @@ class ClassPrior:
             raise SamplingError(
                 "ClassPrior.of needs a fit on a SamplingDataModule or SamplingLoader."
             )
-        sampler = loader.sampler
-        block = (sampler.step - 1) // sampler.max_prefetch if sampler.max_prefetch else 0
-        moment = sampler.epoch, block, num_classes
-        if (latest := _latest.get(loader)) is None or latest[0] != moment:
-            shares = _shares_by_label(loader, num_classes)
-            drawn, natural = torch.from_numpy(shares).to(
-                trainer.strategy.root_device, non_blocking=True
-            )
-            latest = _latest[loader] = moment, cls(drawn, natural)
-        return latest[1]
+        sampler, step = loader.sampler, trainer.fit_loop.batch_idx
+        moment = sampler.epoch, step // (sampler.max_prefetch or len(sampler)), num_classes
+        if loader.latest_prior is None or loader.latest_prior[0] != moment:
+            shares = torch.from_numpy(_shares_by_label(loader, max(step, 0), num_classes))
+            drawn, natural = shares.to(trainer.strategy.root_device, non_blocking=True)
+            loader.latest_prior = moment, cls(drawn, natural)
+        prior: ClassPrior = loader.latest_prior[1]
+        return prior
 
     @cached_property
     def log_drawn(self) -> torch.Tensor:
@@ -82,7 +78,7 @@ class ClassPrior:
         return (self.natural / self.drawn)[labels]
 
 
-def _shares_by_label(loader: SamplingLoader, num_classes: int | None) -> Any:
+def _shares_by_label(loader: SamplingLoader, step: int, num_classes: int | None) -> Any:
     breakdown: Breakdown = loader.class_breakdown
     labels = breakdown.labels
     if not labels.index_logits:
@@ -92,6 +88,6 @@ def _shares_by_label(loader: SamplingLoader, num_classes: int | None) -> Any:
         )
     shares = np.zeros((2, num_classes or labels.classes[-1] + 1), np.float32)
     columns = np.array(labels.classes, np.intp)
-    shares[0, columns] = breakdown.target_shares(loader.sampler)
+    shares[0, columns] = breakdown.target_shares(loader.sampler, step)
     shares[1, columns] = labels.counts / loader.sampler.size
     return shares

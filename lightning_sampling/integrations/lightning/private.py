@@ -1,22 +1,21 @@
 """Everything that touches Lightning's private state. Each use is tested with a real Trainer."""
 
+from __future__ import annotations
+
 import inspect
 import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from lightning.pytorch import Trainer
-from lightning.pytorch.loops import fetchers
-from lightning.pytorch.loops.fit_loop import _FitLoop
-from lightning.pytorch.loops.loop import _Loop
-from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
-from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
-from lightning.pytorch.tuner.lr_finder import _LRCallback
 
+from lightning_sampling.integrations.lightning.trainers import evaluation_loaders
 from lightning_sampling.samplers.evaluation import EvaluationSampler
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _STAGES = ("ready", "started", "processed", "completed")
 
@@ -36,14 +35,16 @@ class Fetch(NamedTuple):
 def current_fetch() -> Fetch | None:
     """What one of a Trainer's loops wants of the caller; None if other code, such as a hook, asks.
 
-    Lightning tells a loader neither, so the call stack has to.
+    No hook reaches a loader that was passed straight to `fit`, so the call stack has to tell.
     """
     fetching = False
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_globals is vars(fetchers):
-            fetching = True
-        elif fetching and isinstance(loop := frame.f_locals.get("self"), _Loop):
-            return Fetch(loop.trainer, isinstance(loop, _FitLoop | _TrainingEpochLoop))
+        package, _, module = frame.f_globals.get("__name__", "").rpartition(".")
+        if package == "lightning.pytorch.loops":
+            if fetching and module.endswith("_loop"):
+                for_training = module in ("fit_loop", "training_epoch_loop")
+                return Fetch(frame.f_locals["self"].trainer, for_training)
+            fetching = module == "fetchers"
     return None
 
 
@@ -60,19 +61,9 @@ def epochs_closed(trainer: Trainer) -> int:
     return int(progress.processed)
 
 
-def training_loaders(trainer: Trainer) -> list[Any]:
-    combined = trainer.fit_loop._combined_loader
-    return [] if combined is None else combined.flattened
-
-
-def evaluation_loaders(trainer: Trainer) -> list[Any]:
-    loop: Any = trainer._active_loop
-    return list(loop._combined_loader.flattened)
-
-
 def is_tuning(trainer: Trainer) -> bool:
     """The learning-rate finder swaps in a callback of its own, and expects to find it first."""
-    return any(isinstance(callback, _LRCallback) for callback in vars(trainer)["callbacks"])
+    return any(type(callback).__name__ == "_LRCallback" for callback in vars(trainer)["callbacks"])
 
 
 def is_parting_validation(trainer: Trainer) -> bool:
@@ -124,6 +115,8 @@ def _progress(total: Sequence[int], current: int, last: bool) -> dict[str, Any]:
 
 def with_batch_indices(sampler: EvaluationSampler) -> Any:
     """The `batch_sampler` from which a `BasePredictionWriter` reads each batch's indices."""
+    from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
+
     wrapper: Any = _IndexBatchSamplerWrapper(sampler)
     wrapper.seen_batch_indices = sampler
     return wrapper
@@ -133,13 +126,13 @@ def allow_uneven_shards(trainer: Trainer) -> None:
     """Have the running evaluation loop skip `Idle` batches, and weigh logged means rightly."""
     loop: Any = trainer._active_loop
     samplers = [getattr(loader, "sampler", None) for loader in evaluation_loaders(trainer)]
-    if trainer.world_size == 1 or not any(isinstance(s, EvaluationSampler) for s in samplers):
+    if not any(isinstance(s, EvaluationSampler) and s.is_uneven for s in samplers):
         return
     restore_steps(trainer)
     if trainer.predicting:
         loop._predict_step = _skipping_idle(loop._predict_step)
     else:
-        loop._evaluation_step = _evening_out(loop._evaluation_step, trainer, samplers)
+        loop._evaluation_step = _keeping_ranks_in_step(loop._evaluation_step, trainer, samplers)
 
 
 def restore_steps(trainer: Trainer) -> None:
@@ -156,7 +149,7 @@ def _skipping_idle(run: Callable[..., None]) -> Callable[..., None]:
     return step
 
 
-def _evening_out(
+def _keeping_ranks_in_step(
     run: Callable[..., None], trainer: Trainer, samplers: Sequence[Any]
 ) -> Callable[..., None]:
     results: Any = trainer._results

@@ -8,16 +8,10 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import ModelParallelStrategy
 
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.trainers import rank_options
 from lightning_sampling.samplers.state import differences
 
 T = TypeVar("T")
-
-
-def rank_options(trainer: Trainer | None) -> dict[str, Any]:
-    """`num_replicas` and `rank` for a sampler. Without a Trainer, `torch.distributed` decides."""
-    if trainer is None:
-        return {"num_replicas": None, "rank": None}
-    return dict(trainer.distributed_sampler_kwargs or {"num_replicas": 1, "rank": 0})
 
 
 def data_parallel_group(trainer: Trainer | None) -> Any:
@@ -29,7 +23,7 @@ def data_parallel_group(trainer: Trainer | None) -> Any:
 
 def gather_objects(trainer: Trainer | None, value: T) -> list[T]:
     """Every data-parallel rank's value, in rank order."""
-    if rank_options(trainer)["num_replicas"] == 1 or not dist.is_initialized():
+    if rank_options(trainer).get("num_replicas") == 1 or not dist.is_initialized():
         return [value]
     group = data_parallel_group(trainer)
     values = [value] * dist.get_world_size(group)

@@ -1,0 +1,125 @@
+"""The batch plan of a sampler whose shares follow its losses."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.dealing import Dealer
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Laps, Stream
+from lightning_sampling.feedback.blocks import Blocks
+from lightning_sampling.feedback.protocol import Feedback, Losses
+from lightning_sampling.feedback.queue import SKIPPED, LossQueue, Route
+
+
+class AdaptivePlan:
+    """Shares are frozen for a block of `update_every` steps. A block sees the losses up to the end
+    of the block before the last, so neither prefetching nor a checkpoint can change it.
+    """
+
+    def __init__(
+        self,
+        feedback: Feedback,
+        shares_in: Callable[[int], Floats],
+        strata: Strata,
+        dealer: Dealer,
+        update_every: int,
+    ) -> None:
+        self.feedback, self.update_every = feedback, update_every
+        self._shares_in, self._strata, self._dealer = shares_in, strata, dealer
+        shape, key = dealer.shape, dealer.shape.key("blocks")
+        self.stream: Stream = Laps(strata, key)
+        self.blocks = Blocks(self.stream, len(strata), shape.batch, key)
+        self._queue = LossQueue(dealer.replicas, shape.batch // dealer.replicas)
+        self.reported = self._observed = 0
+        """How many of the epoch's steps have had their losses reported."""
+        self.non_finite, self.was_fed = 0, False
+
+    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        number = int(steps[0, 0]) // self.update_every
+        self._observe_until(min(self.reported, (number - 1) * self.update_every))
+        self._plan_through(number)
+        rows = steps - number * self.update_every
+        indices: Ints = self.blocks[number].batches.take(slots + rows * self._dealer.shape.batch)
+        return indices
+
+    def shares(self, epoch: int, step: int) -> Floats:
+        """Those that the step was drawn with, or else the latest."""
+        if (block := self.blocks.get(step // self.update_every)) is not None:
+            return block.probabilities
+        self.wait()
+        return self._shares_in(epoch)
+
+    def report(self, values: Any, route: Route) -> None:
+        """Take this rank's values for the oldest step that has had none."""
+        if self.feedback.source == "train":
+            self._queue.put(values, route)
+        self.reported += 1
+
+    def wait(self) -> None:
+        """Finish the gathers that `report` started, and observe what they bring."""
+        self._observe_until(self.reported)
+
+    def settle(self) -> None:
+        """Before a change from outside, fix every block that a prefetching loader may have seen."""
+        self.wait()
+        if self.reported:
+            self._plan_through(self.reported // self.update_every + 1)
+
+    def observe(self, losses: Losses) -> None:
+        finite, self.was_fed = np.isfinite(losses.values), True
+        self.non_finite += finite.size - int(np.count_nonzero(finite))
+        if (usable := finite & (losses.values != SKIPPED)).any():
+            self.feedback.observe_steps(losses if usable.all() else losses.where(usable))
+
+    def jump(self, epoch: int, step: int) -> None:
+        self.wait()
+        if is_new := epoch != self.blocks.epoch:
+            self.feedback.start_epoch()
+        if is_new or step == 0:
+            self.blocks.start_epoch(epoch, again=not is_new)
+        self.reported = self._observed = step
+
+    def state_dict(self) -> dict[str, Any]:
+        self.wait()
+        return {
+            "update_every": self.update_every,
+            "non_finite": self.non_finite,
+            "blocks": self.blocks.state_dict(),
+            "feedback": self.feedback.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.update_every, self.non_finite = state["update_every"], state["non_finite"]
+        self.blocks.load_state_dict(state["blocks"])
+        self.feedback.load_state_dict(state["feedback"])
+        self.reported = self._observed = state["step"]
+
+    def _plan_through(self, number: int) -> None:
+        while self.blocks.next <= number:
+            left = self._dealer.shape.steps - self.blocks.next * self.update_every
+            if left <= 0:
+                return
+            self.blocks.plan(self._shares_in(self.blocks.epoch), min(self.update_every, left))
+
+    def _observe_until(self, step: int) -> None:
+        """In order. Each block is planned before the losses that it must not see."""
+        while self._observed < step:
+            number, first = divmod(self._observed, self.update_every)
+            count = min(step - self._observed, self.update_every - first)
+            self._plan_through(number + 1)
+            if self.feedback.source == "train":
+                self.observe(self._losses_of(self.blocks[number].batches[first : first + count]))
+            self._observed += count
+            self.blocks.forget_before(number)
+
+    def _losses_of(self, batches: Ints) -> Losses:
+        """In slot order, so that sums round alike on any number of ranks."""
+        (steps, width), ranks = batches.shape, np.arange(self._dealer.replicas)[:, None]
+        rows, indices = np.arange(steps)[:, None, None], batches.ravel()
+        slots = self._dealer.slots(self.blocks.epoch, self._observed + rows, ranks)
+        values = np.empty(batches.size)
+        values[slots + rows * width] = self._queue.take(steps)
+        return Losses(values, self._strata.codes.take(indices), indices, rows.repeat(width))

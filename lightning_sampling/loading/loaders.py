@@ -1,0 +1,123 @@
+"""Loaders that know no framework. They are plain iterables, so none rebuilds or shards them."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.loading.options import (
+    OPTION_DEFAULTS,
+    check_dataset,
+    check_options,
+    prefetch_of,
+)
+from lightning_sampling.loading.reader import Reader
+from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.evaluation import EvaluationSampler
+
+
+class _Loader:
+    def __init__(self, dataset: Any, options: Mapping[str, Any]) -> None:
+        check_dataset(dataset)
+        check_options(options)
+        self.dataset, self._reader = dataset, Reader(dataset, options)
+
+    def __getattr__(self, name: str) -> Any:
+        """Options read as on a DataLoader."""
+        if name not in OPTION_DEFAULTS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._reader.options.get(name, OPTION_DEFAULTS[name])
+
+    def close(self) -> None:
+        """Stop any persistent workers."""
+        self._reader.close()
+
+    def _spare_reader(self) -> Reader:
+        """For a pass beside another, whose workers must be left alone."""
+        return Reader(self.dataset, self._reader.options)
+
+
+class SampledLoader(_Loader):
+    """The batches that a training sampler names."""
+
+    def __init__(
+        self, dataset: Any, sampler: GlobalBatchSampler, epochs: int | None, **options: Any
+    ) -> None:
+        super().__init__(dataset, options)
+        if sampler.size != len(dataset):
+            raise SamplingError(
+                f"The sampler covers {sampler.size:,} samples, but the dataset has "
+                f"{len(dataset):,}. Build both from the same data."
+            )
+        sampler.prepare(epochs, prefetch_of(options))
+        self.sampler = self.batch_sampler = sampler
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.main_pass(len(self))
+
+    def main_pass(self, stop: int) -> Iterator[Any]:
+        """From the sampler's cursor up to a step. Nothing later is drawn, even by workers."""
+        self._limit_prefetch(self.sampler.max_prefetch)
+        return _read_pass(self.sampler, self._reader, stop)
+
+    def side_pass(self) -> Iterator[Any]:
+        """The whole current epoch, from a copy of the sampler, so that training does not notice."""
+        self.sampler.wait_for_losses()  # A gather in progress cannot be copied.
+        group = self.sampler.route.group  # Nor can a process group.
+        sampler = copy.deepcopy(self.sampler, {id(group): group})
+        sampler.cursor.seek(sampler.epoch, 0)
+        return _read_pass(sampler, self._spare_reader(), len(self))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.sampler.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state:
+            self.sampler.load_state_dict(state)
+
+    def _limit_prefetch(self, most: int | None) -> None:
+        options = self._reader.options
+        if most is None or prefetch_of(options) <= most:
+            return
+        workers = min(options["num_workers"], most)
+        warnings.warn(
+            f"With update_every={most}, only {most} batches can be drawn ahead: using "
+            f"num_workers={workers} and prefetch_factor={most // workers}.",
+            stacklevel=2,
+        )
+        options.update(num_workers=workers, prefetch_factor=most // workers)
+        self._reader.close()
+
+
+def _read_pass(sampler: GlobalBatchSampler, reader: Reader, stop: int) -> Iterator[Any]:
+    batches = islice(sampler.begin_pass(), max(stop - sampler.step, 0))
+    origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(sampler.step))
+    yield from sampler.cursor.hand_out(reader(zip(batches, origins, strict=False)))
+
+
+class OrderedLoader(_Loader):
+    """This rank's block of an evaluation set, in order."""
+
+    def __init__(self, dataset: Any, sampler: EvaluationSampler, seed: int, **options: Any) -> None:
+        super().__init__(dataset, options)
+        self.sampler, self._seed = sampler, seed
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._pass(self._reader)
+
+    def _pass(self, reader: Reader) -> Iterator[Any]:
+        blocks = map(self.sampler.rows, range(len(self.sampler)))
+        yield from reader(
+            (np.arange(rows.start, rows.stop), (self._seed, "evaluation", rows.start))
+            for rows in blocks
+        )
