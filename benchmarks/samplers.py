@@ -207,6 +207,11 @@ def resume():
     versus("build the loader, and load the state", peer, *best_of(3, *rebuilt))
 
 
+def ready(sampler):
+    sampler.stratum_probabilities()  # Its plan is made on first use.
+    return sampler
+
+
 def scale():
     heading("100 million samples", "Sampler", "Built in", "Bytes a sample, kept", "At peak")
     tile = long_tailed(1_000_000).astype(np.int64)[:999_000]
@@ -226,7 +231,7 @@ def scale():
     for name, make in makers.items():
         built = []
         tracemalloc.start()
-        took = seconds(lambda make=make, built=built: built.append(make(batch_size=BATCH)))
+        took = seconds(lambda make=make, built=built: built.append(ready(make(batch_size=BATCH))))
         kept, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         row(name, duration(took), f"{kept / len(labels):.1f}", f"{peak / len(labels):.1f}")

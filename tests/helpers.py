@@ -112,6 +112,14 @@ class SaveEverywhere(Callback):
         self.save("epoch_start", trainer, model)
 
 
+def check_every_resume(tmp_path, data, model=Recorder, hooks=None, **options):
+    saver = SaveEverywhere(tmp_path, *([hooks] if hooks else []))
+    unbroken = fit(data(), model(), callbacks=[saver], **options)
+    assert unbroken == fit(data(), model(), **options)
+    for path, done in saver.saved:
+        assert fit(data(), model(), path, **options) == unbroken[done:], path.name
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

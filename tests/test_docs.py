@@ -14,9 +14,9 @@ from hydra.utils import instantiate
 from nbclient import NotebookClient
 
 from lightning_sampling.app.main import main, predict_main
+from tests.data.images.helpers import write_images
+from tests.data.tables.helpers import claims
 from tests.helpers import ROOT, run
-from tests.test_images import write_images
-from tests.test_tables import claims
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 DOWNLOADS = ("finetune", "fashion")

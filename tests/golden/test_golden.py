@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from lightning_sampling.app.predict import predict
+from tests.app.helpers import trained, weights
 from tests.golden import cases
-from tests.test_app import trained, weights
 
 STORED = Path(__file__).parent / "format_1"
 SAMPLERS = torch.load(STORED / "samplers.pt", weights_only=True)

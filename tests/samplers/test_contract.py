@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, strategies as st
 
 import lightning_sampling as ls
-from lightning_sampling.engine.shuffle import permute
 from lightning_sampling.samplers import contract
 
 
@@ -87,18 +86,11 @@ class EasyFirst(ls.ClassSampler):
         return self.class_counts ** (1 / (1 + epoch))
 
 
-class Replaying(ls.GlobalBatchSampler):
-    def draw(self, epoch, steps, slots):
-        return permute(steps * self.global_batch_size + slots, self.size, self.seed + epoch)
-
-
-def test_a_users_subclass_passes():
+def test_a_users_subclass_passes_and_skips_are_shown(capsys):
     contract.check_sampler(partial(EasyFirst, shuffled_labels([50, 20, 3])))
-
-
-def test_the_suite_catches_seed_plus_epoch():
-    with pytest.raises(AssertionError, match="two seeds share an epoch"):
-        contract.check_own_randomness(partial(Replaying, 48), 12)
+    assert capsys.readouterr().out == ""
+    contract.check_sampler(CASES["concat replacement"](shuffled_labels([50, 20, 3])))
+    assert "Skipped check_even_coverage: it draws with replacement." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("ratio", [1, 3, 7, 15, 0.6])

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import lightning_sampling as ls
-from tests.helpers import LABELS
+from tests.helpers import LABELS, ROOT
 
-DATA = Path(__file__).parent / "data"
-REFERENCE = json.loads((DATA / "priority_reference.json").read_text())
+REFERENCE = json.loads(Path(__file__).with_name("priority_reference.json").read_text())
 make = partial(ls.ClassPrioritySampler, LABELS, global_batch_size=12, steps_per_epoch=13, epochs=3)
 
 
@@ -116,7 +115,7 @@ def format_1_run(sampler):
 
 
 def test_a_format_1_state_is_followed_by_the_same_batches():
-    stored = torch.load(DATA.parent / "golden/format_1/priority.pt", weights_only=True)
+    stored = torch.load(ROOT / "tests/golden/format_1/priority.pt", weights_only=True)
     sampler = make(update_every=3, momentum=0.5, rescale=True)
     sampler.load_state_dict(stored["state"])
     assert list(format_1_run(sampler)) == stored["batches"]

@@ -1,4 +1,4 @@
-"""Programs that `test_distributed.py` runs on several ranks: `python -m tests.jobs JOB FOLDER ...`.
+"""Programs that `test_distributed.py` runs on several ranks. Arguments: JOB FOLDER ...
 
 Starting ranks is slow, so a job runs many fits, and each rank writes what it saw in each.
 """

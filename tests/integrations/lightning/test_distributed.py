@@ -15,7 +15,7 @@ from tests.helpers import (
     run,
     run_all,
 )
-from tests.jobs import EVALUATIONS
+from tests.integrations.lightning.jobs import EVALUATIONS
 
 pytestmark = pytest.mark.xdist_group("distributed")
 
@@ -23,7 +23,15 @@ pytestmark = pytest.mark.xdist_group("distributed")
 def torchrun(ranks, *job, nodes=1, node=0, port=None):
     address = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
     layout = [f"--nproc-per-node={ranks}", f"--nnodes={nodes}", f"--node-rank={node}"]
-    return ["-m", "torch.distributed.run", *address, *layout, "-m", "tests.jobs", *job]
+    return [
+        "-m",
+        "torch.distributed.run",
+        *address,
+        *layout,
+        "-m",
+        "tests.integrations.lightning.jobs",
+        *job,
+    ]
 
 
 def read(folder, name):
@@ -131,7 +139,7 @@ def test_own_loops_under_torchrun_and_fabric(seen):
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn", "ddp_fork"])
 def test_lightnings_launchers(tmp_path, strategy):
-    run("-m", "tests.jobs", "launched", tmp_path, strategy)
+    run("-m", "tests.integrations.lightning.jobs", "launched", tmp_path, strategy)
     assert merged(*read(tmp_path, "workers")) == merged(*read(tmp_path, "plain")) == alone()
 
 

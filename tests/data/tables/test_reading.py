@@ -1,54 +1,13 @@
 import re
-from functools import partial
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import lightning_sampling as ls
-from lightning_sampling.data.splits import Splitter
 from lightning_sampling.errors import DataWarning
-from lightning_sampling.labels.encoding import encode
-from tests.helpers import Recorder, make_trainer
-
-
-def claims(rows=60):
-    random = np.random.default_rng(0)
-    fraud = np.arange(rows) % 6 == 0
-    frame = pd.DataFrame({
-        "claim": [f"C{row:04}" for row in range(rows)],
-        "amount": (random.gamma(2, 900, rows) + 3000 * fraud).round(2),
-        "visits": random.integers(0, 9, rows),
-        "city": random.choice(["Paris", "São Paulo", "'s-Hertogenbosch", "#1 Town"], rows),
-        "urgent": random.random(rows) < 0.3,
-        "filed": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 300, rows), "D"),
-        "patient": np.arange(rows) // 3,
-        "outcome": np.where(fraud, "fraud", "honest"),
-    })  # fmt: skip
-    frame.loc[4, "amount"] = np.nan
-    return frame
-
-
-CLEAN = claims().to_csv(index=False)
-
-
-def module(path, **options):
-    return ls.TableDataModule(
-        str(path), **{"label": "outcome", "id": "claim", "batch_size": 4} | options
-    )
-
-
-def saved(tmp_path, text, name="claims.csv"):
-    (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-    return tmp_path / name
-
-
-def contents(data):
-    return [array.tolist() for array in data.dataset("train").dataset.arrays], data.rows(
-        "test"
-    ).tolist()
+from tests.data.tables.helpers import CLEAN, claims, contents, module, saved
 
 
 def respelt(column, spell, **options):
@@ -168,83 +127,6 @@ def test_names_and_values_never_become_sql(tmp_path):
     assert data.num_features == 13
 
 
-def test_held_out_rows_do_not_reach_the_preprocessing(tmp_path):
-    data, frame = module(saved(tmp_path, CLEAN)), claims()
-    held_out = np.concatenate([data.rows("val"), data.rows("test")])
-    frame.loc[held_out, ["amount", "visits", "city", "filed"]] = [
-        1e9,
-        np.nan,
-        "Atlantis",
-        pd.Timestamp("1990-01-01"),
-    ]
-    changed = module(saved(tmp_path, frame.to_csv(index=False), "changed.csv"))
-    assert contents(changed) != contents(data)
-    assert changed.state_dict()["features"] == data.state_dict()["features"]
-
-
-def test_new_rows_use_the_saved_preprocessing(tmp_path):
-    data = module(saved(tmp_path, CLEAN))
-    expected = data.dataset("train").dataset.read_batch(np.array([7, 4]))[0]
-    new = (
-        claims()
-        .iloc[[7, 4], ::-1]
-        .drop(columns="outcome")
-        .to_csv(index=False, sep=";", decimal=",")
-    )
-    later = ls.TableDataModule(predict_path=str(saved(tmp_path, new, "new.csv")), batch_size=9)
-    later.load_state_dict(data.state_dict())
-    assert torch.equal(next(iter(later.predict_dataloader()))[0], expected)
-    assert later.identifiers("predict")["claim"].tolist() == ["C0007", "C0004"]
-
-
-def parts(data, frame):
-    return [frame.iloc[data.rows(split)] for split in ("train", "val", "test")]
-
-
-def test_splits(tmp_path):
-    frame = claims(240).assign(part=["Train", "train", "valid", "test"] * 60)
-    make = partial(module, saved(tmp_path, frame.to_csv(index=False)))
-    assert [(part.outcome == "fraud").sum() for part in parts(make(), frame)] == [28, 6, 6]
-    by_group = parts(make(group="patient"), frame)
-    assert sum(part.patient.nunique() for part in by_group) == 80
-    assert all(part.outcome.nunique() == 2 for part in by_group)
-    train, val, test = parts(make(time="filed"), frame)
-    assert train.filed.max() < val.filed.min() <= val.filed.max() < test.filed.min()
-    assert [set(part.part.str.lower()) for part in parts(make(split="part"), frame)] == [
-        {"train"},
-        {"valid"},
-        {"test"},
-    ]
-    with pytest.raises(ls.SamplingError, match="groups are in two splits"):
-        make(split="part", group="patient").setup("fit")
-
-
-def test_a_separate_test_file(tmp_path):
-    test_path = saved(tmp_path, claims().iloc[:12, ::-1].to_csv(index=False, sep=";"), "test.csv")
-    data = module(saved(tmp_path, CLEAN), test_path=str(test_path))
-    assert [len(data.dataset(split)) for split in ("train", "val", "test")] == [50, 10, 12]
-    assert torch.equal(data.dataset("test")[3][0], data.dataset("train").dataset[3][0])
-
-
-def test_strata_and_sources_from_columns(tmp_path):
-    path = saved(tmp_path, claims(240).to_csv(index=False))
-    crossed = module(path, strata="urgent", sampler=ls.ClassBalancedSampler).preview()
-    assert crossed.shares == pytest.approx([0.25] * 4)
-    assert (
-        module(path, source="city", sampler=partial(ls.ConcatSampler, power=0))
-        .train_dataloader()
-        .sampler.names[2]
-        == "paris"
-    )
-
-
-def test_a_class_too_small_to_split_stays_in_training():
-    with pytest.warns(DataWarning, match="too small to split.*'rare'"):
-        rows = Splitter()(encode(["common"] * 20 + ["rare"] * 2))
-    assert {20, 21} <= set(rows["train"])
-    assert sorted(np.concatenate(list(rows.values()))) == list(range(22))
-
-
 def test_an_identifier_with_too_many_values_is_refused(tmp_path):
     pd.DataFrame(
         {"key": [f"k{row}" for row in range(200_000)], "outcome": [0, 1] * 100_000}
@@ -256,13 +138,6 @@ def test_an_identifier_with_too_many_values_is_refused(tmp_path):
 def test_brackets_in_a_path_are_not_a_pattern(tmp_path):
     saved(tmp_path, claims(30).to_csv(index=False), "d1.csv")
     assert len(module(saved(tmp_path, CLEAN, "d[1].csv")).dataset("train").dataset) == 60
-
-
-def test_a_test_file_follows_the_training_files_spelling(tmp_path):
-    train = saved(tmp_path, "claim;x;kind;outcome\n" + "a;1.200;1;p\nb;1.500,5;2;q\n" * 9)
-    test = saved(tmp_path, "claim;x;kind;outcome\na;1.200;1.0;p\n", "test.csv")
-    data = module(train, test_path=str(test), categorical="kind")
-    assert torch.equal(data.dataset("test")[0][0], data.dataset("train").dataset[0][0])
 
 
 def test_a_leading_short_year_is_not_taken_for_a_day(tmp_path):
@@ -282,48 +157,6 @@ def test_doubtful_readings_are_announced(tmp_path, cells, note):
     )
     with pytest.warns(DataWarning, match=note):
         contents(module(saved(tmp_path, text)))
-
-
-def test_a_subclass_finds_the_saved_preprocessing(tmp_path):
-    class Mine(ls.TableDataModule):
-        pass
-
-    class Passing(Recorder):
-        def training_step(self, batch):
-            return self.weight**2
-
-        def predict_step(self, batch):
-            return batch[0]
-
-    path, trainer = saved(tmp_path, CLEAN), make_trainer(limit_val_batches=0)
-    trainer.fit(Passing(), data := module(path))
-    trainer.save_checkpoint(tmp_path / "a.ckpt")
-    later = Mine(predict_path=str(path), batch_size=99)
-    [features] = make_trainer().predict(Passing(), later, ckpt_path=tmp_path / "a.ckpt")
-    assert features.tolist() == contents(data)[0][0]
-
-
-def new_rows(tmp_path, text):
-    train = "claim,zip,x,outcome\n" + "a,007,1,p\nb,1,2,q\n" * 9
-    data = module(saved(tmp_path, train), categorical="zip")
-    later = ls.TableDataModule(predict_path=str(saved(tmp_path, "zip,x\n" + text, "new.csv")))
-    assert data.num_features == 3
-    later.load_state_dict(data.state_dict())
-    assert later.num_features == 3
-    return later.dataset("predict").arrays[0].tolist()
-
-
-@pytest.mark.filterwarnings("error::lightning_sampling.errors.DataWarning")
-def test_codes_survive_a_spreadsheet(tmp_path):
-    assert new_rows(tmp_path, "7,1\n1.00,2\n") == new_rows(tmp_path, "007,1\n1,2\n")
-
-
-@pytest.mark.parametrize(
-    ("text", "note"), [("8,1\n1,2\n", "1 of 2 rows.*knows: '8'"), ("1,\n1,\n", "2 of 2 .*no 'x'")]
-)
-def test_new_rows_unlike_the_training_rows_are_announced(tmp_path, text, note):
-    with pytest.warns(DataWarning, match=note):
-        new_rows(tmp_path, text)
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y"])

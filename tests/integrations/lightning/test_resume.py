@@ -17,19 +17,12 @@ from tests.helpers import (
     SAMPLERS,
     Recorder,
     SaveEverywhere,
+    check_every_resume,
     data_module,
     fit,
     make_trainer,
     numbered,
 )
-
-
-def check_every_resume(tmp_path, data, model=Recorder, hooks=None, **options):
-    saver = SaveEverywhere(tmp_path, *([hooks] if hooks else []))
-    unbroken = fit(data(), model(), callbacks=[saver], **options)
-    assert unbroken == fit(data(), model(), **options)
-    for path, done in saver.saved:
-        assert fit(data(), model(), path, **options) == unbroken[done:], path.name
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -292,3 +285,12 @@ def test_another_split_of_sorted_labels_is_refused(tmp_path):
     fit(data(0), callbacks=[saver])
     with pytest.raises(ls.SamplingError, match="the training split is"):
         fit(data(1), None, saver.saved[0][0])
+
+
+def test_reading_ahead_does_not_move_the_position():
+    class Watching(Recorder):
+        def training_step(self, batch, batch_idx):
+            assert self.trainer.datamodule.sampler.step == batch_idx
+            return super().training_step(batch, batch_idx)
+
+    assert len(fit(data_module(num_workers=1), Watching(), limit_val_batches=0)) == 20

@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+from tests.app.helpers import rows_of
+from tests.helpers import ROOT, run
+
+
+def test_help_imports_no_torch():
+    output = run("-X", "importtime", ROOT / "train.py", "--help")
+    assert "sampler=priority" in output
+    assert " torch\n" not in output
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("sampler=ratio sampler.ratio=-1", "Error: ratio=-1 is not valid"),
+        ("data=table", "Error: data.path is required"),
+        (
+            "trainer.devices=2 data.global_batch_size=7",
+            "Error: global_batch_size=7 cannot be split over 2",
+        ),
+    ],
+)
+def test_bad_input_is_a_message(tmp_path, override, message):
+    output = run(ROOT / "train.py", *override.split(), cwd=tmp_path, check=False)
+    assert message in output
+    assert "Traceback" not in output
+
+
+def test_a_sweep_over_ratios_and_devices(tmp_path):
+    swept = "sampler=ratio sampler.ratio=1,3 trainer.devices=2,1 trainer.max_epochs=2"
+    run(ROOT / "train.py", "-m", *swept.split(), cwd=tmp_path)
+    [sweep] = tmp_path.glob("*/*/*")
+    for job, (ratio, devices) in enumerate([(1, 2), (1, 1), (3, 2), (3, 1)]):
+        metrics = json.loads((sweep / str(job) / "metrics.json").read_text())
+        assert (metrics["world_size"], metrics["train/samples"]) == (devices, 2 * 7 * 48)
+        assert float(rows_of(sweep / str(job) / "classes.csv")[0]["share drawn"]) == ratio / (
+            ratio + 1
+        )
+    assert [row["sampler.ratio"] for row in rows_of(sweep / "sweep.csv")] == ["1", "1", "3", "3"]
+    assert (sweep / "sweep.png").exists()
+
+
+def test_the_multilabel_example_on_two_processes(tmp_path):
+    run(
+        ROOT / "train.py", "experiment=multilabel", "trainer.devices=2", f"hydra.run.dir={tmp_path}"
+    )
+    assert json.loads((tmp_path / "metrics.json").read_text())["test/mean_average_precision"] > 0.7

@@ -1,0 +1,66 @@
+import re
+from functools import partial
+
+import pytest
+from torch.utils.data import DataLoader
+
+import lightning_sampling as ls
+from tests.helpers import LABELS, numbered
+from tests.samplers.helpers import BINARY, TAGS
+
+
+def test_a_finished_pass_moves_on_and_set_epoch_goes_back():
+    sampler = ls.ShuffleSampler(range(40), batch_size=4)
+    next(iter(sampler))
+    first, second = list(sampler), list(sampler)
+    assert first != second
+    sampler.set_epoch(0)
+    assert list(sampler) == first
+
+
+def test_set_epoch_keeps_a_loaded_position():
+    sampler, resumed = (ls.ShuffleSampler(range(40), batch_size=4) for _ in range(2))
+    batches = [(batch, sampler.state_dict()) for batch in sampler]
+    for done in (3, 10):
+        resumed.load_state_dict(batches[done - 1][1])
+        resumed.set_epoch(0)
+        assert list(resumed) == [batch for batch, _ in batches[done:]]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_plain_dataloader(workers):
+    make = partial(ls.ClassBalancedSampler, LABELS, batch_size=6)
+    loader, expected = DataLoader(numbered(), batch_sampler=make(), num_workers=workers), make()
+    for _ in range(2):
+        assert [rows.tolist() for rows, _ in loader] == list(expected)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (partial(ls.RatioSampler, BINARY, -1), "ratio=-1"),
+        (partial(ls.RatioSampler, BINARY, {0: 1, 2: 1}), "names 2, which is not among '0', '1'"),
+        (partial(ls.RatioSampler, BINARY, {0: 1}), "leaves out '1'"),
+        (partial(ls.RatioSampler, BINARY, {0: 0, 1: 0}), "at least one above 0"),
+        (partial(ls.RatioSampler, list("abc"), 2), "ratio={'a': 1, 'b': 1, 'c': 1}"),
+        (partial(ls.RatioSampler, [1, 1]), "two classes"),
+        (partial(ls.RatioSampler, BINARY, steps_per_epoch="long"), "'shortest', 'longest'"),
+        (partial(ls.ShuffleSampler, []), "empty"),
+        (partial(ls.ShuffleSampler, range(2**31)), "past the limit"),
+        (partial(ls.ShuffleSampler, BINARY, num_replicas=3, rank=0), "multiple of 3, such as 6"),
+        (partial(ls.ShuffleSampler, BINARY, batch_size=2), "exactly one"),
+        (partial(ls.ShuffleSampler, BINARY, num_replicas=2, rank=2), "rank=2"),
+        (partial(ls.ClassBalancedSampler, BINARY, mix=1.5), "mix=1.5"),
+        (partial(ls.ClassBalancedSampler, BINARY, mix="linear"), "pass epochs="),
+        (partial(ls.ClassBalancedSampler, BINARY, samples_per_class=3), "does not divide"),
+        (partial(ls.ClassPrioritySampler, BINARY, combine="sum"), "'add', 'multiply'"),
+        (partial(ls.ConcatSampler, {"a": 3, "b": 0}, 2), "'b' is empty"),
+        (partial(ls.ConcatSampler, [3, 4], weights=[1]), "1 values for 2 sources"),
+        (partial(ls.WeightedSampler, [1, float("nan")]), "Row 1"),
+        (partial(ls.CBGSSampler, TAGS, groups=[1]), "1 groups for 100 samples"),
+        (partial(ls.CBGSSampler, [[], []]), "No sample has a label"),
+    ],
+)
+def test_bad_input(make, message):
+    with pytest.raises(ls.SamplingError, match=re.escape(message)):
+        list(make(global_batch_size=4))

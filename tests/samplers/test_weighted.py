@@ -1,0 +1,30 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import lightning_sampling as ls
+from tests.samplers.helpers import epoch, uses
+
+
+def test_weighted_counts_are_expectations_rounded():
+    weights = np.random.default_rng(0).exponential(size=1000) * (np.arange(1000) % 7 > 0)
+    sampler, expected = ls.WeightedSampler(weights, batch_size=50), weights / weights.sum() * 1000
+    assert np.abs(uses(sampler) - expected).max() < 1
+    assert np.abs(uses(sampler, 100) / 100 - expected).max() < 0.04
+    assert not uses(ls.WeightedSampler(weights, replacement=True, batch_size=50), 20)[::7].any()
+    assert sampler.sample_probabilities() == pytest.approx(expected / 1000, abs=1e-8)
+
+
+def test_weighted_is_not_fooled_by_alternating_rows():
+    drawn = epoch(ls.WeightedSampler(np.ones(2000), batch_size=100, steps_per_epoch=10))
+    assert 0.4 < (drawn % 2).mean() < 0.6
+
+
+def test_weighted_past_torchs_limit():
+    weights = np.zeros(2**24 + 8, np.float32)
+    weights[[3, -1]] = 1e-30, 3e-30
+    assert Counter(epoch(ls.WeightedSampler(weights, batch_size=8, steps_per_epoch=1))[0]) == {
+        3: 2,
+        2**24 + 7: 6,
+    }
