@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import Dataset
 
 from lightning_sampling.data.wrappers import ConcatDataset
@@ -82,7 +83,8 @@ class SamplingDataModule(LightningDataModule):
             )
         self.loader_options = loader_options | {"num_workers": num_workers}
         check_options(self.loader_options)
-        self.sampler_factory, self.seed = sampler, seed and whole_number("seed", seed, least=0)
+        self.sampler_factory, self._seed_is_given = sampler, seed is not None
+        self.seed = 0 if seed is None else whole_number("seed", seed, least=0)
         self.batch_size, self.global_batch_size = batch_size, global_batch_size
         self.eval_batch_size, self.pool = eval_batch_size, pool
         self.labels, self.val_labels = labels, val_labels
@@ -147,7 +149,7 @@ class SamplingDataModule(LightningDataModule):
             self.sampler_factory if self.sampler is None else self.sampler,
             trainer=self.trainer,
             **self._batch(),
-            seed=self.seed,
+            seed=self._sampler_seed(),
             labels=self.labels,
             **self.loader_options,
         )
@@ -181,21 +183,30 @@ class SamplingDataModule(LightningDataModule):
 
     def _trial_sampler(self, devices: int) -> tuple[GlobalBatchSampler, Any]:
         data = with_labels(self._training_set(), self.labels)
-        common = {**self._batch(), "seed": self.seed, "num_replicas": devices, "rank": 0}
+        common = {**self._batch(), "seed": self._sampler_seed(), "num_replicas": devices, "rank": 0}
         return build_sampler(self.sampler_factory, data, **common), data
 
     def may_validate(self) -> bool:
         """False once it is known that there is no validation set."""
+        kind, ours = type(self), SamplingDataModule
+        if kind.val_dataloader is not ours.val_dataloader or kind.dataset is not ours.dataset:
+            return True
         if "val" in self._datasets:
             return self._datasets["val"] is not None
-        builds_own = type(self).build_dataset is not SamplingDataModule.build_dataset
-        return builds_own or self._given["val"] is not None
+        if kind.build_dataset is ours.build_dataset:
+            return self._given["val"] is not None
+        # Lightning asks before set-up, only to warn if the model and the data disagree.
+        model = self.trainer and self.trainer.lightning_module
+        return model is None or is_overridden("validation_step", model)
 
     def _training_set(self) -> Any:
         if (dataset := self.dataset("train")) is None:
             raise SamplingError("There is no training set: pass train=... to the DataModule.")
         check_dataset(dataset)
         return dataset
+
+    def _sampler_seed(self) -> int | None:
+        return self.seed if self._seed_is_given or self.seed else None
 
     def _batch(self) -> dict[str, Any]:
         return {"batch_size": self.batch_size, "global_batch_size": self.global_batch_size}
@@ -231,7 +242,7 @@ class SamplingDataModule(LightningDataModule):
             return {"batch_size": self.eval_batch_size}
         if self.batch_size or self.global_batch_size or self.dataset("train") is None:
             return self._batch()
-        devices = rank_options(self.trainer).get("num_replicas", 1)  # The factory sets the batch.
+        devices = rank_options(self.trainer)["num_replicas"] or 1  # The factory sets the batch.
         return {"batch_size": (self.sampler or self._trial_sampler(devices)[0]).batch_size}
 
 

@@ -14,6 +14,11 @@ class Cursor:
     A framework says when a step is finished, through `commit`. In a plain loop nobody does, so a
     step counts as finished once the loop has its batch.
 
+    A pass begins at the cursor, except that:
+
+    - after a finished epoch it begins the next, unless that epoch has just been named again;
+    - after a pass that was broken off, such as a look at one batch, the epoch starts over.
+
     Args:
         before_jump: hears of every move other than a step forward, with its target.
     """
@@ -26,7 +31,6 @@ class Cursor:
         self._pass_begun = self._epoch_named = False
 
     def begin_pass(self, steps_per_epoch: int) -> None:
-        """After a whole pass comes the next epoch, and a pass that was broken off starts over."""
         over = self.step >= steps_per_epoch and not self._epoch_named
         if over or self._pass_begun:
             self.seek(self.epoch + over, 0)
@@ -56,6 +60,7 @@ class Cursor:
         self._epoch_named = True
 
     def restore(self, epoch: int, step: int) -> None:
+        """Take a saved position, whose owner restores all that goes with it."""
         self.epoch, self.step, self._handed_out = epoch, step, step
         self._pass_begun = self._epoch_named = False
 
@@ -66,6 +71,6 @@ class Cursor:
 
     def suggest_epoch(self, epoch: int) -> None:
         """Follow a framework's count of passes, which after a resume may lag behind."""
-        placed = not self._pass_begun and (self._epoch_named or self.epoch or self.step)
-        if not placed and (epoch == 0 or epoch > self.epoch):
+        just_placed = not self._pass_begun and (self._epoch_named or self.epoch or self.step)
+        if epoch > self.epoch and not just_placed:
             self.seek(epoch, 0)

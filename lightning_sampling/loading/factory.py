@@ -1,7 +1,7 @@
 """Build a sampler from its class, a `partial`, or any other callable."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,17 +23,21 @@ def build_sampler(factory: SamplerFactory | None, data: Any, **common: Any) -> G
         raise SamplingError(
             f"sampler={factory!r} is not valid: use partial(RatioSampler, ratio=3)."
         )
-    keywords = {name: value for name, value in common.items() if value is not None}
-    sampler = factory(data, **keywords) if _needs_data(factory) else factory(**keywords)
+    parameters = inspect.signature(factory).parameters
+    required = {name for name, found in parameters.items() if found.default is found.empty}
+    keywords = {k: v for k, v in common.items() if v is not None or k in required}
+    sampler = factory(data, **keywords) if _needs_data(parameters) else factory(**keywords)
     if not isinstance(sampler, GlobalBatchSampler):
         raise SamplingError(f"{type(sampler).__name__} must be a subclass of GlobalBatchSampler.")
-    if isinstance(rows := unwrapped(data), Subset):  # Labels can miss another split.
+    if isinstance(rows := unwrapped(data), Subset):
+        # Two splits of sorted labels have the same labels, so the rows themselves are compared.
         indices = np.asarray(rows.indices, np.int64)
         sampler.data_settings = {"the training split": f"checksum {checksum(indices)}"}
     return sampler
 
 
-def _needs_data(factory: SamplerFactory) -> bool:
-    """False for one that has its own, such as `partial(WeightedSampler, weights)`."""
-    first = next(iter(inspect.signature(factory).parameters.values()))
-    return first.kind < first.KEYWORD_ONLY and first.default is first.empty
+def _needs_data(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    """False for a factory that has its own, such as `partial(WeightedSampler, weights)`."""
+    first = next(iter(parameters.values()))
+    is_positional = first.kind < first.KEYWORD_ONLY
+    return is_positional and (first.default is first.empty or first.name in ("data", "dataset"))

@@ -41,7 +41,7 @@ class _Loader:
         return Reader(self.dataset, self._reader.options)
 
 
-class SampledLoader(_Loader):
+class BatchLoader(_Loader):
     """The batches that a training sampler names."""
 
     def __init__(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch.distributed as dist
+from lightning_sampling.ranks import is_distributed
 
 _LONGEST_WAIT = 2.0
 
@@ -15,7 +15,7 @@ _LONGEST_WAIT = 2.0
 @contextmanager
 def starting_workers() -> Iterator[None]:
     _raise_open_file_limit()
-    if dist.is_available() and dist.is_initialized():
+    if is_distributed():
         _let_collectives_settle()
     # A forked worker must not collect its parent's garbage: the destructor of a discarded process
     # group waits for threads that the fork did not copy.

@@ -108,7 +108,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """
 
     def settings(self) -> dict[str, Any]:
-        """Strings and numbers that must be the same on every rank, and after a resume."""
+        """Strings and numbers that must be the same on every rank, and after a resume.
+
+        A subclass adds its own to those of `super().settings()`.
+        """
         return {}
 
     def key(self, *purpose: int | str) -> int:
@@ -133,6 +136,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     @property
     def epoch(self) -> int:
         return self.cursor.epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.cursor.set_epoch(epoch)
 
     @property
     def step(self) -> int:
@@ -169,7 +176,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def _batches(self, epoch: int, start: int) -> Iterator[Ints]:
         # A short first block makes the first batch immediate.
-        dealer, most = self.dealer(), max(1, _FIRST_BLOCK_INDICES // self.batch_size)
+        dealer, most = self.make_dealer(), max(1, _FIRST_BLOCK_INDICES // self.batch_size)
         while start < len(self):
             steps = np.arange(start, self.block_end(start, most))[:, None]
             yield from self.draw(epoch, steps, dealer.slots(epoch, steps, self.rank))
@@ -179,11 +186,11 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """Where to stop drawing from `step`: after `most` steps, or at its block's end."""
         return min(step + most, (step // self.block_steps + 1) * self.block_steps, len(self))
 
-    def shape(self) -> Shape:
+    def epoch_shape(self) -> Shape:
         return Shape(len(self), self.global_batch_size, self.seed)
 
-    def dealer(self) -> Dealer:
-        return Dealer(self.shape(), self.num_replicas, self.bundle, self.shuffles_batches)
+    def make_dealer(self) -> Dealer:
+        return Dealer(self.epoch_shape(), self.num_replicas, self.bundle, self.shuffles_batches)
 
     def global_batches(self, start: int, stop: int) -> Ints:
         """Whole global batches of the current epoch, for steps within one block."""
@@ -206,7 +213,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     # Feedback
 
     @property
-    def adaptive(self) -> AdaptivePlan | None:
+    def adaptive_plan(self) -> AdaptivePlan | None:
         """The plan that follows `feedback`, if there is any."""
         return None
 
@@ -214,7 +221,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     def non_finite_count(self) -> int:
         """How many NaN or infinite values were skipped."""
         self.wait_for_losses()
-        return self.adaptive.non_finite if self.adaptive else 0
+        return self.adaptive_plan.non_finite if self.adaptive_plan else 0
 
     @property
     def loss_source(self) -> str | None:
@@ -229,7 +236,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         `values` has one value for each sample of this rank's batch, or is None for a skipped step.
         A sampler without feedback ignores them.
         """
-        if plan := self.adaptive:
+        if plan := self.adaptive_plan:
             if plan.reported >= self.step:
                 raise SamplingError("report_losses was called more often than batches were drawn.")
             plan.report(values, self.route)
@@ -239,7 +246,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def wait_for_losses(self) -> None:
         """Finish the gathers that `report_losses` started, and apply what they bring."""
-        if plan := self.adaptive:
+        if plan := self.adaptive_plan:
             plan.wait()
 
     # State

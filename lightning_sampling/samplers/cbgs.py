@@ -41,7 +41,9 @@ class CBGSSampler(StratifiedSampler):
         return np.ones(len(self.classes))
 
     def make_plan(self) -> BatchPlan:
-        return super().make_plan() if self._groups is None else self._weights.plan(self.shape())
+        return (
+            super().make_plan() if self._groups is None else self._weights.plan(self.epoch_shape())
+        )
 
     def class_probabilities(self) -> Floats:
         """The chance that a draw is made for each class, in the order of `classes`."""

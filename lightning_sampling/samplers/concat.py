@@ -85,10 +85,10 @@ class ConcatSampler(StratifiedSampler):
         return self.weights
 
     def make_plan(self) -> BatchPlan:
-        return self._plan_for(self.shape())
+        return self._plan_for(self.epoch_shape())
 
-    def _plan_for(self, epoch: Shape) -> BatchPlan:
-        shape = replace(epoch, steps=epoch.steps // self.repeat)
+    def _plan_for(self, whole: Shape) -> BatchPlan:
+        shape = replace(whole, steps=whole.steps // self.repeat)
         stream = (Independent if self.replacement else Turns)(self.strata, shape.seed)
         passes = [
             SourcesPlan(stream, shape, self.weights, self.by_quota, self.shuffles_batches, number)

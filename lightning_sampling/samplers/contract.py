@@ -30,7 +30,7 @@ from lightning_sampling.errors import MAX_SAMPLES
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.planned import PlannedSampler
-from lightning_sampling.samplers.stratified import StratifiedSampler
+from lightning_sampling.samplers.stratified import ClassSampler, StratifiedSampler
 
 Make = Callable[..., GlobalBatchSampler]
 
@@ -49,6 +49,9 @@ def _train(*ranks: GlobalBatchSampler) -> Iterator[tuple[list[int], ...]]:
     for batches in zip(*ranks, strict=True):
         for sampler in ranks if ranks[0].feedback else ():
             sampler.report_losses(np.ravel(batches) * 7 % 11 / 4)
+            is_validated = sampler.loss_source == "validation" and sampler.step == len(sampler)
+            if is_validated and isinstance(sampler, ClassSampler):
+                sampler.report_validation(np.arange(len(sampler.classes)) % 3 / 2, sampler.classes)
         yield batches
 
 

@@ -71,7 +71,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         )
         self.learn_from(self._difficulty, update_every)
 
-    def shares(self, epoch: int) -> Floats:
+    def _shares_with_feedback(self, epoch: int) -> Floats:
         prior, difficulty = self._prior_in(epoch), self._difficulty.weights()
         if self.combine == "add":
             weight = self.prior_weight * (self._difficulty.epoch_mean if self.rescale else 1)
@@ -105,8 +105,8 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def reset_weights(self, epoch: int) -> None:
         super().reset_weights(epoch)
-        assert self.adaptive is not None
-        self.adaptive.settle()
+        assert self.adaptive_plan is not None
+        self.adaptive_plan.settle()
         self._difficulty.start_epoch()
 
     def settings(self) -> dict[str, Any]:
@@ -115,7 +115,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def _prior_in(self, epoch: int) -> Floats:
         if self._prior is None or self._prior[0] != (epoch, self.epochs):
-            prior = super().shares(epoch)
+            prior = self.shares(epoch)
             self._prior = (epoch, self.epochs), prior / prior.sum()
         return self._prior[1]
 

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, checksum
-from lightning_sampling.engine.quotas import split_whole
+from lightning_sampling.engine.quotas import normalised, split_whole
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.errors import SamplingError, listing, number, one_of
 from lightning_sampling.labels.encoding import Labels, weights_by_name
@@ -55,7 +55,7 @@ class RatioSampler(ClassSampler):
             self._stratum_of_class[_negative_class(labels)] = 0
         steps = None if isinstance(steps_per_epoch, str) else steps_per_epoch
         super().__init__(labels, steps_per_epoch=steps, **options)
-        self._shares_in(0)  # Refuses shares that are all 0.
+        normalised(self._weights, len(self._weights), "ratio")  # Refuses shares that are all 0.
         if isinstance(steps_per_epoch, str):
             self.set_default_steps(self._steps_until(steps_per_epoch))
 
@@ -63,7 +63,7 @@ class RatioSampler(ClassSampler):
         return self._weights
 
     def settings(self) -> dict[str, Any]:
-        shares = self.stratum_probabilities().round(12)
+        shares = (self._weights / self._weights.sum()).round(12)
         ratio = str(shares.tolist()) if len(shares) <= 4 else f"checksum {checksum(shares)}"
         return {**super().settings(), "ratio": ratio}
 

@@ -32,13 +32,13 @@ def to_stored(value: Any) -> Any:
         return {key: to_stored(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(to_stored, value))
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return torch.tensor(value) if isinstance(value, np.ndarray) else value.item()
     if value is None or isinstance(value, int | float | str):
         return value
     raise SamplingError(
-        f"A {type(value).__name__} cannot be saved as feedback. Keep NumPy arrays, numbers and "
-        "strings, or write state_dict and load_state_dict."
+        f"A {type(value).__name__} cannot be saved as feedback. Its attributes, or what its "
+        "state_dict returns, must be NumPy arrays of numbers, numbers, strings, lists or dicts."
     )
 
 

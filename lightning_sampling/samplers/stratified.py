@@ -12,7 +12,7 @@ from lightning_sampling.engine.quotas import normalised
 from lightning_sampling.engine.rounds import round_length
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Turns
-from lightning_sampling.errors import SamplingError, warn_about_data, whole_number
+from lightning_sampling.errors import SamplingError, one_of, warn_about_data, whole_number
 from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback, Losses, paired
 from lightning_sampling.labels.encoding import Labels
@@ -42,10 +42,12 @@ class StratifiedSampler(PlannedSampler):
 
     def make_plan(self) -> BatchPlan:
         if self.feedback is not None:
-            dealer, pace = self.dealer(), self.update_every
-            return AdaptivePlan(self.feedback, self._shares_in, self.strata, dealer, pace)
+            dealer, every = self.make_dealer(), self.update_every
+            return AdaptivePlan(self.feedback, self._shares_in, self.strata, dealer, every)
         turns = Turns(self.strata, self.seed)
-        return MixedPlan(turns, self.shape(), self._shares_in, self.constant_shares, self.bundle)
+        return MixedPlan(
+            turns, self.epoch_shape(), self._shares_in, self.constant_shares, self.bundle
+        )
 
     def stratum_probabilities(self) -> Floats:
         """With all feedback so far."""
@@ -55,7 +57,10 @@ class StratifiedSampler(PlannedSampler):
         return self._shares_in(self.epoch)
 
     def _shares_in(self, epoch: int) -> Floats:
-        return normalised(self.shares(epoch), len(self.strata), type(self).__name__)
+        return normalised(self._shares_with_feedback(epoch), len(self.strata), type(self).__name__)
+
+    def _shares_with_feedback(self, epoch: int) -> Floats:
+        return self.shares(epoch)
 
     # Feedback
 
@@ -64,11 +69,12 @@ class StratifiedSampler(PlannedSampler):
 
         Shares stay fixed for `update_every` steps: by default 8, or as many as a loader prefetches.
         """
-        self.feedback, self._pace_is_set = feedback, update_every is not None
-        self._set_pace(_DEFAULT_UPDATE_EVERY if update_every is None else update_every)
+        one_of("source", feedback.source, ("train", "validation"))
+        self.feedback, self._update_every_is_set = feedback, update_every is not None
+        self._set_update_every(_DEFAULT_UPDATE_EVERY if update_every is None else update_every)
 
     @property
-    def adaptive(self) -> AdaptivePlan | None:
+    def adaptive_plan(self) -> AdaptivePlan | None:
         if self.feedback is None:
             return None
         if not isinstance(self.plan, AdaptivePlan) or self.bundle > 1:
@@ -79,32 +85,34 @@ class StratifiedSampler(PlannedSampler):
 
     def observe_now(self, values: Floats, strata: Ints, indices: Ints) -> None:
         """Give feedback outside the order of steps. Every rank must give the same."""
-        if plan := self.adaptive:
+        if plan := self.adaptive_plan:
             plan.settle()
             plan.observe(Losses(values, strata, indices, np.zeros(len(values), np.int64)))
 
     def prepare(self, epochs: int | None, prefetch: int) -> None:
         super().prepare(epochs, prefetch)
-        if (plan := self.adaptive) and not self._pace_is_set and not plan.blocks:
-            self._set_pace(max(self.update_every, prefetch))
+        if (plan := self.adaptive_plan) and not self._update_every_is_set and not plan.blocks:
+            self._set_update_every(max(self.update_every, prefetch))
             plan.update_every = self.update_every
 
     def state_dict(self) -> dict[str, Any]:
-        learned: dict[str, Any] = to_stored(self.adaptive.state_dict()) if self.adaptive else {}
+        learned: dict[str, Any] = (
+            to_stored(self.adaptive_plan.state_dict()) if self.adaptive_plan else {}
+        )
         return super().state_dict() | learned
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        if plan := self.adaptive:
+        if plan := self.adaptive_plan:
             plan.load_state_dict(from_stored(upgraded(state)))
             self.learn_from(plan.feedback, plan.update_every)
 
-    def _set_pace(self, steps: int) -> None:
+    def _set_update_every(self, steps: int) -> None:
         self.update_every = whole_number("update_every", steps)
         self.block_steps = self.max_prefetch = self.update_every
 
     def _before_jump(self, epoch: int, step: int) -> None:
-        if plan := self.adaptive:
+        if plan := self.adaptive_plan:
             first_is_over = self.epoch == 0 < epoch and self.step >= len(self)
             if first_is_over and not (plan.reported or plan.was_fed):
                 name = type(self).__name__

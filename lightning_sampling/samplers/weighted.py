@@ -89,7 +89,7 @@ class WeightedSampler(PlannedSampler):
         return cls((1 / labels.counts)[labels.codes], replacement, **options)
 
     def make_plan(self) -> BatchPlan:
-        return self._weights.plan(self.shape(), self.replacement)
+        return self._weights.plan(self.epoch_shape(), self.replacement)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

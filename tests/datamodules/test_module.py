@@ -3,6 +3,7 @@ import re
 from functools import partial
 
 import pytest
+from lightning.pytorch import LightningModule
 from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -113,3 +114,36 @@ def test_any_callable_may_set_the_batch_the_seed_or_the_data(factory):
     expected = ls.RatioSampler(LABELS, 2, batch_size=6, seed=3)
     assert [rows for *_, rows in fit(data, max_epochs=1)] == list(expected)
     assert len(data.val_dataloader()) == 10
+
+
+class OwnDatasets(ls.SamplingDataModule):
+    def dataset(self, split):
+        return numbered()
+
+
+class Validating(Recorder):
+    validated = 0
+
+    def validation_step(self, batch, batch_idx):
+        self.validated += len(batch[0])
+
+
+def test_a_subclass_that_has_its_own_datasets_is_validated():
+    fit(OwnDatasets(batch_size=6), model := Validating(), max_epochs=1, num_sanity_val_steps=0)
+    assert model.validated == 60
+
+
+@pytest.mark.filterwarnings("error:.*val_dataloader", "error:Total length")
+@pytest.mark.parametrize(
+    "data",
+    [
+        ls.SamplingDataModule(numbered(), batch_size=6),
+        ls.MultiSourceDataModule([numbered()], power=0, batch_size=6),
+        ls.SplitDataModule(numbered(), val_size=0, test_size=0, batch_size=6),
+    ],
+)
+def test_lightning_speaks_of_no_validation_set_that_was_never_given(data):
+    class OnlyTraining(Recorder):
+        validation_step = LightningModule.validation_step
+
+    assert len(fit(data, OnlyTraining())) == 20

@@ -64,3 +64,13 @@ def test_plain_dataloader(workers):
 def test_bad_input(make, message):
     with pytest.raises(ls.SamplingError, match=re.escape(message)):
         list(make(global_batch_size=4))
+
+
+def test_a_frameworks_lagging_count_of_passes_rewinds_nothing():
+    """Fabric counts from 0 for each loader that it sets up."""
+    sampler = ls.ShuffleSampler(range(8), batch_size=4)
+    sampler.set_epoch(2)
+    for expected in (2, 3, 4):
+        sampler.sampler.set_epoch(0)
+        list(sampler)
+        assert sampler.epoch == expected

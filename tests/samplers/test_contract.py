@@ -31,6 +31,7 @@ CASES = {
     "progressive": lambda y: partial(ls.ClassBalancedSampler, y, mix="linear", epochs=3),
     "pk": lambda y: partial(ls.ClassBalancedSampler, y, samples_per_class=2),
     "priority": lambda y: partial(ls.ClassPrioritySampler, y, epochs=3, update_every=3),
+    "validated": lambda y: partial(ls.ClassPrioritySampler, y, source="validation"),
     "concat quota": lambda y: partial(ls.ConcatSampler, sizes(y), 7),
     "concat repeat": lambda y: partial(ls.ConcatSampler, sizes(y), 5, repeat=2),
     "concat ordered": lambda y: partial(ls.ConcatSampler, sizes(y), 7, shuffle=False),

@@ -119,3 +119,13 @@ def test_a_format_1_state_is_followed_by_the_same_batches():
     sampler = make(update_every=3, momentum=0.5, rescale=True)
     sampler.load_state_dict(stored["state"])
     assert list(format_1_run(sampler)) == stored["batches"]
+
+
+def test_a_subclasss_shares_are_the_prior():
+    class Tilted(ls.ClassPrioritySampler):
+        def shares(self, epoch):
+            return np.array([1.0, 1, 2])
+
+    sampler = Tilted(LABELS, combine="multiply", signal="loss", cap=1, batch_size=6)
+    sampler.update_weights(np.arange(60), np.where(LABELS == 2, 0.5, 1))
+    assert sampler.class_probabilities() == pytest.approx([1 / 3] * 3)

@@ -17,7 +17,7 @@ from lightning_sampling.integrations.lightning.trainers import (
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels, with_labels
 from lightning_sampling.loading.factory import SamplerFactory, build_sampler
-from lightning_sampling.loading.loaders import OrderedLoader, SampledLoader
+from lightning_sampling.loading.loaders import BatchLoader, OrderedLoader
 from lightning_sampling.loading.options import check_dataset
 from lightning_sampling.reporting.breakdown import Breakdown
 from lightning_sampling.samplers.base import GlobalBatchSampler
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 
-class SamplingLoader(SampledLoader):
+class SamplingLoader(BatchLoader):
     """Training batches, exact under any strategy and after any resume.
 
     Args:

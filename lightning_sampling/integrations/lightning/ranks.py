@@ -23,7 +23,7 @@ def data_parallel_group(trainer: Trainer | None) -> Any:
 
 def gather_objects(trainer: Trainer | None, value: T) -> list[T]:
     """Every data-parallel rank's value, in rank order."""
-    if rank_options(trainer).get("num_replicas") == 1 or not dist.is_initialized():
+    if rank_options(trainer)["num_replicas"] == 1 or not dist.is_initialized():
         return [value]
     group = data_parallel_group(trainer)
     values = [value] * dist.get_world_size(group)

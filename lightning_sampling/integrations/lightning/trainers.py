@@ -26,7 +26,7 @@ def datamodule_of(trainer: Any) -> Any:
 def rank_options(trainer: Trainer | None) -> dict[str, Any]:
     """`num_replicas` and `rank` for a sampler. Without a Trainer, `torch.distributed` decides."""
     if trainer is None:
-        return {}
+        return {"num_replicas": None, "rank": None}
     return dict(trainer.distributed_sampler_kwargs or {"num_replicas": 1, "rank": 0})
 
 
