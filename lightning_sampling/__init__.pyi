@@ -44,6 +44,7 @@ from .reporting.preview import Preview as Preview
 from .samplers.balanced import ClassBalancedSampler as ClassBalancedSampler
 from .samplers.base import GlobalBatchSampler as GlobalBatchSampler
 from .samplers.cbgs import CBGSSampler as CBGSSampler
+from .samplers.classes import ClassSampler as ClassSampler
 from .samplers.concat import ConcatSampler as ConcatSampler
 from .samplers.evaluation import EvaluationSampler as EvaluationSampler
 from .samplers.grouped import GroupSampler as GroupSampler
@@ -51,5 +52,4 @@ from .samplers.priority import ClassPrioritySampler as ClassPrioritySampler
 from .samplers.ratio import RatioSampler as RatioSampler
 from .samplers.repeat_factor import RepeatFactorSampler as RepeatFactorSampler
 from .samplers.shuffle import ShuffleSampler as ShuffleSampler
-from .samplers.stratified import ClassSampler as ClassSampler
 from .samplers.weighted import WeightedSampler as WeightedSampler

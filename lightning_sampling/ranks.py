@@ -12,6 +12,14 @@ def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def from_rank_zero(value: int, replicas: int) -> int:
+    """A collective, if the replicas are exactly the running processes."""
+    shared = [value]
+    if is_distributed() and dist.get_world_size() == replicas:
+        dist.broadcast_object_list(shared)
+    return shared[0]
+
+
 @dataclass(frozen=True)
 class Ranks:
     """This is rank `rank` of `num_replicas`."""

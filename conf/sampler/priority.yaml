@@ -7,7 +7,7 @@ prior_weight: 4
 combine: add
 rescale: false
 alpha: 1
-signal: score
+signal: null  # relative to recent losses; or score, loss, entropy
 cap: 6.9
 source: train
 momentum: 0

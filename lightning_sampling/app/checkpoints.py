@@ -52,7 +52,7 @@ class LastCheckpoint(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
-        # After a last batch, wait for the epoch's end: a resume would skip its validation.
+        # After a last batch, the epoch's end is about to save.
         if stepped and trainer.global_step % self.every_n_steps == 0 and not trainer.is_last_batch:
             self.on_train_epoch_end(trainer, pl_module)
 

@@ -19,7 +19,7 @@ from lightning_sampling.app.settings import SavedSettings, check_top_level
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.errors import SamplingError, listing, whole_number
-from lightning_sampling.integrations.lightning.trainers import epochs_to_reach
+from lightning_sampling.integrations.lightning.trainers import length_under
 from lightning_sampling.labels.finding import find_labels
 
 _SHARED = ("seed", "batch_size", "global_batch_size")
@@ -119,12 +119,11 @@ def preview(data: SamplingDataModule, config: DictConfig) -> None:
 def _epochs_of_run(config: DictConfig, data: SamplingDataModule, replicas: int) -> int | None:
     """Schedules and the second stage span `max_epochs`, which must not lie beyond `max_steps`."""
     options = plain(config.trainer)
-    epochs: int | None = options.get("max_epochs")
     if options.get("max_steps", -1) <= 0:
-        return epochs
+        return options.get("max_epochs") and int(options["max_epochs"])
     limits = options.get("limit_train_batches") or 1.0, options.get("accumulate_grad_batches", 1)
-    needed = epochs_to_reach(options["max_steps"], data.steps_per_epoch(replicas), *limits)
-    return needed if epochs is None or epochs < 0 else min(epochs, needed)
+    ends = options.get("max_epochs"), options["max_steps"]
+    return length_under(*ends, data.steps_per_epoch(replicas), *limits).epochs
 
 
 def _is_notable(name: str, value: Any) -> bool:

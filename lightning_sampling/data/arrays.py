@@ -1,5 +1,6 @@
 """In-memory and memory-mapped samples, read a batch at a time."""
 
+import multiprocessing.context
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from lightning_sampling.data.memmaps import ByName
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.labels.encoding import encode
@@ -57,6 +59,11 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
         return tuple(torch.from_numpy(np.array(array[index])) for array in self.arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`ddp_spawn` pickles the dataset for each rank."""
+        is_spawning = multiprocessing.context.get_spawning_popen() is not None
+        return vars(self) | ({"arrays": list(map(ByName, self.arrays))} if is_spawning else {})
 
     def read_batch(self, indices: Ints) -> list[torch.Tensor]:
         return [torch.from_numpy(_rows(array, indices)) for array in self.arrays]

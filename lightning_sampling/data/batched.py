@@ -6,6 +6,7 @@ list or a dict of tensors. Torch's `__getitems__` cannot serve, as it must retur
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from lightning_sampling.data.arrays import ArrayDataset
 from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.errors import SamplingError
 
 ReadBatch = Callable[[Ints], Any]
 
@@ -30,7 +32,8 @@ def batch_reader(dataset: Any) -> ReadBatch | None:
     if reader is ConcatDataset:
         parts = [batch_reader(part) for part in dataset.datasets]
         starts = np.array([0, *dataset.cumulative_sizes[:-1]])
-        return partial(_read_parts, parts, starts) if all(parts) else None
+        names = getattr(dataset, "names", range(len(parts)))
+        return partial(_read_parts, parts, names, starts) if all(parts) else None
     return dataset.read_batch if "read_batch" in vars(reader) else None
 
 
@@ -59,18 +62,37 @@ def _read_subset(inner: ReadBatch, rows: Ints, indices: Ints) -> Any:
     return inner(rows.take(indices))
 
 
-def _read_parts(parts: Sequence[Any], starts: Ints, indices: Ints) -> Any:
+def _read_parts(parts: Sequence[Any], names: Sequence[Any], starts: Ints, indices: Ints) -> Any:
     order = indices.argsort()
-    runs = np.split(indices[order], indices[order].searchsorted(starts[1:]))
-    pieces = [
-        read(run - start) for read, run, start in zip(parts, runs, starts, strict=True) if len(run)
-    ]
-    return _merge(pieces, torch.from_numpy(order.argsort()))
+    owners = starts.searchsorted(indices[order], side="right") - 1
+    present, firsts = np.unique(owners, return_index=True)
+    runs = np.split(indices[order] - starts[owners], firsts[1:])
+    pieces = [parts[part](run) for part, run in zip(present.tolist(), runs, strict=True)]
+    try:
+        return _merge(pieces, torch.from_numpy(order.argsort()))
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        forms = {_form(piece): names[part] for piece, part in zip(pieces, present, strict=True)}
+        if len(forms) == 1:
+            raise
+        found = " and ".join(f"{name!r} has {form}" for form, name in islice(forms.items(), 2))
+        raise SamplingError(
+            f"The sources' samples differ in their fields or shapes: {found}. Give all the same "
+            "fields, and pad those that vary with Collate(pad=...)."
+        ) from error
+
+
+def _form(piece: Any) -> str:
+    if isinstance(piece, torch.Tensor):
+        return str(tuple(piece.shape[1:]))
+    if isinstance(piece, Mapping):
+        return str({key: _form(piece[key]) for key in sorted(piece)})
+    return f"[{', '.join(map(_form, piece))}]"
 
 
 def _merge(pieces: Sequence[Any], order: torch.Tensor) -> Any:
     if isinstance(pieces[0], torch.Tensor):
         return torch.cat(list(pieces))[order]
     if isinstance(pieces[0], Mapping):
-        return {key: _merge([piece[key] for piece in pieces], order) for key in pieces[0]}
+        keys = dict.fromkeys(key for piece in pieces for key in piece)
+        return {key: _merge([piece[key] for piece in pieces], order) for key in keys}
     return [_merge(field, order) for field in zip(*pieces, strict=True)]

@@ -92,6 +92,8 @@ class Collate:
         # Only a list or an array has to be looked into; otherwise one value stands for its type.
         kinds = {type(value): value for value in values}
         forms = set(map(_form, values if kinds.keys() & {list, np.ndarray} else kinds.values()))
+        if len(forms) > 1 and not path:
+            raise _unlike(f"are {' or '.join(sorted(forms))}")
         if len(forms) > 1:
             raise _uneven(path, f"is {' in some samples and '.join(sorted(forms))} in others")
         match forms.pop():
@@ -107,7 +109,9 @@ class Collate:
         keys = values[0].keys()
         if other := next((value.keys() for value in values if value.keys() != keys), None):
             odd = listing(sorted(map(str, keys ^ other)))
-            raise SamplingError(f"Only some samples have {odd}. Give every sample the same keys.")
+            raise SamplingError(
+                f"Only some samples have {odd}. Give every sample, of every source, the same keys."
+            )
         batch = {}
         for key in keys:
             field = f"{path}.{key}" if path else str(key)
@@ -120,7 +124,9 @@ class Collate:
         return PartlyOnCpu(batch) if any(isinstance(key, _StaysOnCpu) for key in batch) else batch
 
     def _by_position(self, values: Sequence[Sequence[Any]], path: str, seen: set[str]) -> Any:
-        if len(lengths := {len(value) for value in values}) > 1:
+        if len(lengths := {len(value) for value in values}) > 1 and not path:
+            raise _unlike(f"have {' or '.join(map(str, sorted(lengths)))} fields")
+        if len(lengths) > 1:
             raise _uneven(path, f"has the lengths {listing(sorted(lengths))}")
         fields = [
             self._collate(column, f"{path}.{position}" if path else str(position), seen)
@@ -204,4 +210,11 @@ def _uneven(path: str, problem: str) -> SamplingError:
     return SamplingError(
         f"The field {path!r} {problem}, so it cannot be stacked. Declare it, as "
         f"Collate(ragged=[{path!r}]) for a list or Collate(pad={{{path!r}: 0}}) to pad it."
+    )
+
+
+def _unlike(problem: str) -> SamplingError:
+    return SamplingError(
+        f"The samples of one batch {problem}. Make every sample, of every source, return the same "
+        "fields."
     )

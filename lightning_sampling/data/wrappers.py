@@ -1,7 +1,7 @@
 """Datasets made of other datasets. Labels, groups, class names and batched reads pass through."""
 
 import glob
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class LazyDataset(DatasetView):
     @cached_property
     def dataset(self) -> Any:
         opened = self._build()
+        _check_map_style(self._build, opened)
         if len(opened) != self._length:
             raise SamplingError(
                 f"{self._build!r} was declared to have {self._length:,} samples but has "
@@ -60,6 +61,8 @@ class ConcatDataset(torch.utils.data.ConcatDataset[Any]):
         )
         if not named:
             raise SamplingError("There is nothing to concatenate: give at least one dataset.")
+        for name, part in named.items():
+            _check_map_style(name, part)
         super().__init__(named.values())
         self.names = [str(name) for name in named]
 
@@ -86,16 +89,25 @@ class RepeatFactorDataset(torch.utils.data.Subset[Any]):
         rounding: str = "ceil",
         unlabelled: str = "keep",
         seed: int = 0,
+        ignore: Collection[Any] | None = None,
     ) -> None:
-        factors = repeat_factors(find_multilabels(dataset), threshold, rounding, unlabelled)
+        factors = repeat_factors(find_multilabels(dataset, ignore), threshold, rounding, unlabelled)
         super().__init__(dataset, _copies(factors, seed))
 
 
 class CBGSDataset(torch.utils.data.Subset[Any]):
     """One fixed class-balanced draw. `CBGSSampler` draws afresh each epoch, so it drops nothing."""
 
-    def __init__(self, dataset: Any, seed: int = 0) -> None:
-        super().__init__(dataset, _copies(cbgs_factors(find_multilabels(dataset)), seed))
+    def __init__(self, dataset: Any, seed: int = 0, ignore: Collection[Any] | None = None) -> None:
+        super().__init__(dataset, _copies(cbgs_factors(find_multilabels(dataset, ignore)), seed))
+
+
+def _check_map_style(name: object, part: Any) -> None:
+    if isinstance(part, torch.utils.data.IterableDataset) or not hasattr(part, "__len__"):
+        raise SamplingError(
+            f"The source {name!r} is not a map-style dataset: a sampler needs __len__ and "
+            "__getitem__ to choose samples, which an IterableDataset does not allow."
+        )
 
 
 def _copies(factors: Floats, seed: int) -> Any:

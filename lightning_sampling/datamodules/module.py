@@ -1,6 +1,7 @@
 """The DataModule: datasets in, exact loaders out."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -8,11 +9,13 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import Dataset
 
 from lightning_sampling.data.wrappers import ConcatDataset
+from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError, whole_number
+from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader, SamplingLoader
-from lightning_sampling.integrations.lightning.ranks import check_ranks_agree
-from lightning_sampling.integrations.lightning.trainers import rank_options, run_length
+from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, check_samplers_agree
+from lightning_sampling.integrations.lightning.trainers import is_running, rank_options
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import SamplerFactory, build_sampler
 from lightning_sampling.loading.options import check_dataset, check_options
@@ -51,7 +54,7 @@ class SamplingDataModule(LightningDataModule):
             with the Trainer's rank, replica count and number of epochs, and shown as `.sampler`.
         batch_size, global_batch_size: samples a step on each device, or over all devices.
         eval_batch_size: for each device, in evaluation; by default as in training.
-        seed: for the sampler, and for the random numbers that augmentation draws.
+        seed: for the sampler and for augmentation; by default that of `seed_everything`, or 0.
         labels, val_labels: labels, or their column's name, if a dataset does not show them.
         pool: score several evaluation sets as one.
         loader_options: `DataLoader` options, such as `collate_fn` and `persistent_workers`.
@@ -107,6 +110,10 @@ class SamplingDataModule(LightningDataModule):
             self._datasets[split] = built
         return self._datasets[split]
 
+    def forget_training_set(self) -> None:
+        """Called when the Trainer reloads its loaders, since the set may have changed."""
+        self._datasets.pop("train", None)
+
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:
             SamplingCallback.attach(self.trainer)
@@ -121,7 +128,7 @@ class SamplingDataModule(LightningDataModule):
         if stage == "fit":
             # Build the sampler, so that bad input fails here. A subclass may wrap its loader.
             loader = SamplingDataModule.train_dataloader(self)
-            check_ranks_agree(self.trainer, loader.sampler.fingerprint())
+            check_samplers_agree(self.trainer, loader.sampler)
         sets = {
             f"{split} {name}".strip(): dataset
             for split in self._datasets
@@ -138,20 +145,28 @@ class SamplingDataModule(LightningDataModule):
         self.teardown()
 
     def train_dataloader(self) -> SamplingLoader:
-        built_for = rank_options(self.trainer), self._batch(), run_length(self.trainer, 1)
+        trainer = self.trainer
+        ends = trainer and (trainer.max_epochs, trainer.max_steps)
+        built_for = rank_options(trainer), self._batch(), ends
         # A trial by the Tuner, or a look at a few batches, must leave no trace in the real run.
-        fresh_run = self.trainer is not None and not self.trainer.global_step
+        fresh_run = trainer is not None and not trainer.global_step
         moved = self.sampler is not None and (self.sampler.epoch or self.sampler.step)
+        if is_running(trainer) and not fresh_run and private.is_reloading(trainer):
+            self.forget_training_set()
+            self.sampler = None
         if built_for != self._built_for or (fresh_run and moved):
             self.sampler, self._built_for = None, built_for
+        common = {**self._batch(), "seed": self._sampler_seed()}
         loader = SamplingLoader(
             self._training_set(),
             self.sampler_factory if self.sampler is None else self.sampler,
-            trainer=self.trainer,
-            **self._batch(),
-            seed=self._sampler_seed(),
+            trainer=trainer,
             labels=self.labels,
+            **common,
             **self.loader_options,
+        )
+        loader.build = partial(
+            build_sampler, self.sampler_factory, **common, **rank_options(trainer)
         )
         self.sampler = loader.sampler
         self._loaders["train"] = [loader]
@@ -174,7 +189,7 @@ class SamplingDataModule(LightningDataModule):
     def preview(self, epoch: int = 0, epochs: int | None = None, devices: int = 1) -> Preview:
         """What the sampler will do in an epoch of a run of `epochs`. No sample is loaded."""
         sampler, data = self._trial_sampler(devices)
-        sampler.prepare(epochs, prefetch=0)
+        sampler.prepare(RunLength(epochs, len(sampler) if epochs == 1 else None), prefetch=0)
         sampler.set_epoch(epoch)
         return Preview.of(sampler, data)
 

@@ -70,15 +70,15 @@ class MultiSourceDataModule(SamplingDataModule):
             return super().build_dataset(split)
         if self.per_rank:
             return self._open_own()
-        return ConcatDataset({name: self._source(at) for at, name in enumerate(self.sources)})
+        return ConcatDataset({name: self._source(at, name) for at, name in enumerate(self.sources)})
 
     def setup(self, stage: str | None = None) -> None:
         if self.per_rank and self._opened_for != rank_options(self.trainer):
             self._datasets.pop("train", None)  # It was opened for another rank, or for a preview.
         super().setup(stage)
 
-    def _source(self, position: int) -> Any:
-        given = list(self.sources.values())[position]
+    def _source(self, position: int, name: str) -> Any:
+        given = self.sources[name]
         if self._lengths is None:
             return build_if_callable(given)
         return LazyDataset(partial(build_if_callable, given), int(self._lengths[position]))
@@ -92,7 +92,8 @@ class MultiSourceDataModule(SamplingDataModule):
                 "power needs every source's size: give lengths=..., or use weights."
             )
         portions = portions_of(mix.weights, mix.num_replicas, mix.rank)
-        own = {portion.source: self._source(portion.source) for portion in portions}
+        own = {at: self._source(at, names[at]) for at, *_ in portions}
+        ConcatDataset({names[at]: source for at, source in own.items()})  # Checks each of them.
         sizes = np.zeros(len(names), np.int64)
         for found in gather_objects(self.trainer, {at: len(source) for at, source in own.items()}):
             sizes[list(found)] = list(found.values())

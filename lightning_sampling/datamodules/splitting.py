@@ -81,6 +81,17 @@ class SplitDataModule(SamplingDataModule):
             self.sample_by(labels, rows)
         return SplitData(dataset, labels, rows)
 
+    def forget_training_set(self) -> None:
+        super().forget_training_set()
+        dataset, labels, rows = self.whole
+        if len(dataset) != len(labels):
+            raise SamplingError(
+                f"The dataset has gone from {len(labels):,} samples to {len(dataset):,}, but its "
+                "split is fixed. Split it yourself, and give the parts to SamplingDataModule."
+            )
+        if self._given_labels is not None and type(self).load is SplitDataModule.load:
+            self.sample_by(find_labels(with_labels(dataset, self._given_labels)), rows)
+
     def sample_by(self, labels: Labels, rows: dict[str, Any]) -> None:
         """Have the sampler see these labels of the whole dataset in place of its own."""
         self.labels, self.val_labels = labels.take(rows["train"]), labels.take(rows["val"])

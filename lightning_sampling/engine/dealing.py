@@ -15,6 +15,8 @@ class Shape:
     steps: int
     batch: int
     seed: int
+    reshuffles: bool = True
+    """Whether a stratum gets a new order from lap to lap."""
 
     def key(self, *purpose: int | str) -> int:
         return derive_key(self.seed, *purpose)

@@ -1,7 +1,7 @@
 """Batch plans say which stratum fills each slot of each step. Their stream names the sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ from lightning_sampling.engine.arrays import Array, Floats, Ints, starts_of
 from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.quotas import Quotas
 from lightning_sampling.engine.rounds import Mixture
-from lightning_sampling.engine.shuffle import permute
+from lightning_sampling.engine.shuffle import derive_key, permute
 from lightning_sampling.engine.streams import Demand, Stream, Take
 
 Fill = Callable[[Ints, Ints], tuple[Ints, Ints]]
@@ -37,7 +37,15 @@ class EpochPlan(ABC):
         self._open: tuple[int, Fill, Take] | None = None
 
     @abstractmethod
+    def used_before(self, epochs: Ints) -> Ints:
+        """Each stratum's draws before each of a rising series of epochs."""
+
+    @abstractmethod
     def lay_out(self, epoch: int) -> tuple[Demand, Fill]: ...
+
+    def demand(self, epoch: int, key: int) -> Demand:
+        used, after = self.used_before(np.array([epoch, epoch + 1]))
+        return Demand(epoch, used, after - used, key, self.used_before)
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
         if self._open is None or self._open[0] != epoch:
@@ -51,18 +59,21 @@ class OneStratumPlan(EpochPlan):
     def shares(self, epoch: int, step: int) -> Floats:
         return np.ones(1)
 
+    def used_before(self, epochs: Ints) -> Ints:
+        return epochs[:, None] * (self.shape.steps * self.shape.batch)
+
     def lay_out(self, epoch: int) -> tuple[Demand, Fill]:
-        draws = np.array([self.shape.steps * self.shape.batch])
-        return Demand(epoch, epoch * draws, draws, self.shape.key("arcs", epoch)), self._fill
+        return self.demand(epoch, self.shape.key("arcs", epoch)), self._fill
 
     def _fill(self, steps: Ints, slots: Ints) -> tuple[Ints, Ints]:
         return np.zeros((1, 1), np.intp), steps * self.shape.batch + slots
 
 
-class _Origin(NamedTuple):
-    """The quotas that hold from the start of an epoch, and the draws made before it."""
+class _Stretch(NamedTuple):
+    """Steps of an epoch that have one set of quotas, and the draws that were made before them."""
 
     epoch: int
+    steps: range
     quotas: Quotas
     used: Ints
 
@@ -70,46 +81,80 @@ class _Origin(NamedTuple):
 class MixedPlan(EpochPlan):
     """Every batch holds each stratum's share, in runs of `bundle` slots.
 
-    Unless the shares are `constant`, earlier epochs have to be counted through.
+    Args:
+        shares_at: the shares at a step of an epoch.
+        shares_until: the next step of the epoch at which they may change. None if they never do;
+            otherwise earlier epochs have to be counted through.
     """
 
     def __init__(
         self,
         stream: Stream,
         shape: Shape,
-        shares_in: Callable[[int], Floats],
-        constant: bool,
-        bundle: int,
+        shares_at: Callable[[int, int], Floats],
+        shares_until: Callable[[int, int], int] | None = None,
+        bundle: int = 1,
     ) -> None:
         super().__init__(stream, shape)
-        self._shares_in, self._constant, self._bundle = shares_in, constant, bundle
-        self._origin: _Origin | None = None
+        self._shares_at, self._shares_until, self._bundle = shares_at, shares_until, bundle
+        self._latest: list[_Stretch] = []
 
     def shares(self, epoch: int, step: int) -> Floats:
-        return self._shares_in(epoch)
+        return self._shares_at(epoch, step)
+
+    def used_before(self, epochs: Ints) -> Ints:
+        if self._shares_until is None:
+            return self._stretches(0)[0].quotas.after(epochs * self.shape.steps) * self._bundle
+        ends = (self._stretches(epoch - 1)[-1] if epoch else None for epoch in epochs.tolist())
+        used = [0 * self._stretches(0)[0].used if end is None else _used_after(end) for end in ends]
+        return np.array(used) * self._bundle
 
     def lay_out(self, epoch: int) -> tuple[Demand, Fill]:
-        origin, shape = self._origin_of(0 if self._constant else epoch), self.shape
-        first_step = (epoch - origin.epoch) * shape.steps
-        mixture = Mixture(origin.quotas, shape.steps, shape.key("rounds", epoch), first_step)
-        used, draws = (origin.used + mixture.before) * self._bundle, mixture.draws * self._bundle
-        fill = mixture if self._bundle == 1 else partial(_in_bundles, mixture, self._bundle)
-        return Demand(epoch, used, draws, shape.key("arcs", epoch)), fill
+        demand, fill = self.demand(epoch, self.shape.key("arcs", epoch)), self._fill_of(epoch)
+        return demand, fill if self._bundle == 1 else partial(_in_bundles, fill, self._bundle)
 
-    def _origin_of(self, epoch: int) -> _Origin:
-        origin, steps = self._origin, self.shape.steps
-        if origin is None or origin.epoch > epoch:
-            quotas = self._quotas(0)
-            origin = _Origin(0, quotas, quotas.after(0))
-        while origin.epoch < epoch:
-            quotas = self._quotas(origin.epoch + 1, origin.quotas.carry_after(steps))
-            origin = _Origin(origin.epoch + 1, quotas, origin.used + origin.quotas.after(steps))
-        self._origin = origin
-        return origin
+    def _fill_of(self, epoch: int) -> Fill:
+        steps, key = self.shape.steps, self.shape.key("rounds", epoch)
+        if self._shares_until is None:
+            return Mixture(self._stretches(0)[0].quotas, steps, key, first_step=epoch * steps)
+        stretches = self._stretches(epoch)
+        if len(stretches) == 1:
+            return Mixture(stretches[0].quotas, steps, key)
+        return partial(_in_stretches, stretches, key)
 
-    def _quotas(self, epoch: int, carry: list[Floats] | None = None) -> Quotas:
-        bundles = self.shape.batch // self._bundle
-        return Quotas(self._shares_in(epoch), bundles, self.shape.key("quotas"), carry)
+    def _stretches(self, epoch: int) -> list[_Stretch]:
+        if not self._latest or self._latest[0].epoch > epoch:
+            self._latest = list(self._stretches_after(None))
+        while self._latest[0].epoch < epoch:
+            self._latest = list(self._stretches_after(self._latest[-1]))
+        return self._latest
+
+    def _stretches_after(self, last: _Stretch | None) -> Iterator[_Stretch]:
+        """Those of the next epoch. Each inherits the unspent fractions of the one before."""
+        epoch, start, shape = 0 if last is None else last.epoch + 1, 0, self.shape
+        while start < shape.steps:
+            stop = self._shares_until(epoch, start) if self._shares_until else shape.steps
+            shares, bundles = self._shares_at(epoch, start), shape.batch // self._bundle
+            carry = None if last is None else last.quotas.carry_after(len(last.steps))
+            quotas = Quotas(shares, bundles, shape.key("quotas"), carry)
+            used = np.zeros(len(shares), np.int64) if last is None else _used_after(last)
+            yield (last := _Stretch(epoch, range(start, stop), quotas, used))
+            start = stop
+
+
+def _used_after(stretch: _Stretch) -> Ints:
+    return stretch.used + stretch.quotas.after(len(stretch.steps))
+
+
+def _in_stretches(
+    stretches: list[_Stretch], key: int, steps: Ints, slots: Ints
+) -> tuple[Ints, Ints]:
+    """The steps of a block lie in one stretch."""
+    stretch = next(stretch for stretch in stretches if int(steps[0, 0]) in stretch.steps)
+    start = stretch.steps.start
+    mixture = Mixture(stretch.quotas, len(stretch.steps), derive_key(key, start))
+    stratum, nth = mixture(steps - start, slots)
+    return stratum, nth + (stretch.used - stretches[0].used).take(stratum)
 
 
 def _in_bundles(fill: Fill, bundle: int, steps: Ints, slots: Ints) -> tuple[Ints, Ints]:
@@ -134,11 +179,13 @@ class GroupedPlan(EpochPlan):
     def shares(self, epoch: int, step: int) -> Floats:
         return self._shares
 
+    def used_before(self, epochs: Ints) -> Ints:
+        return self._quotas.after(epochs) * self.shape.batch
+
     def lay_out(self, epoch: int) -> tuple[Demand, Fill]:
-        before, after = self._quotas.after(np.array([epoch, epoch + 1]))
-        counts, shape = after - before, self.shape
-        demand = Demand(epoch, before * shape.batch, counts * shape.batch, shape.key("arcs", epoch))
-        return demand, partial(self._fill, counts, shape.key("steps", epoch))
+        demand = self.demand(epoch, self.shape.key("arcs", epoch))
+        counts = demand.draws // self.shape.batch
+        return demand, partial(self._fill, counts, self.shape.key("steps", epoch))
 
     def _fill(self, counts: Ints, key: int, steps: Ints, slots: Ints) -> tuple[Ints, Ints]:
         group, batch = _find_run(counts, permute(steps, self.shape.steps, key))
@@ -167,32 +214,31 @@ class SourcesPlan(EpochPlan):
         self._weights = weights
         self._shares: Floats = weights / weights.sum()
         self._by_quota, self._shuffle, self._number = by_quota, shuffle, number
+        if by_quota:  # The slots that quotas leave over rotate over the sources.
+            spare = shape.steps * shape.batch - int(weights.sum())
+            self._quotas = Quotas(weights > 0, spare, shape.key("extra"))
+        else:
+            self._quotas = Quotas(self._shares, shape.batch, shape.key("quotas"))
 
     def shares(self, epoch: int, step: int) -> Floats:
         return self._shares
 
+    def used_before(self, epochs: Ints) -> Ints:
+        if self._by_quota:
+            return epochs[:, None] * self._weights.astype(np.int64) + self._quotas.after(epochs)
+        return self._quotas.after(epochs * self.shape.steps)
+
     def lay_out(self, epoch: int) -> tuple[Demand, Fill]:
         shape, key = self.shape, self.shape.key("pass", epoch, self._number)
+        demand = self.demand(epoch, key)
+        if not self._shuffle:
+            return demand, partial(self._in_order, demand.draws)
         if self._by_quota:
-            used, draws = self._quota_of(epoch)
-            mixture = Mixture(Quotas(draws, shape.batch, key), shape.steps, key)
-        else:
-            quotas = Quotas(self._shares, shape.batch, shape.key("quotas"))
-            mixture = Mixture(quotas, shape.steps, key, first_step=epoch * shape.steps)
-            used, draws = mixture.before, mixture.draws
-        fill = mixture if self._shuffle else partial(self._in_order, draws)
-        return Demand(epoch, used, draws, key), fill
+            return demand, Mixture(Quotas(demand.draws, shape.batch, key), shape.steps, key)
+        return demand, Mixture(self._quotas, shape.steps, key, first_step=epoch * shape.steps)
 
     def _in_order(self, draws: Ints, steps: Ints, slots: Ints) -> tuple[Ints, Ints]:
         return _find_run(draws, steps * self.shape.batch + slots)
-
-    def _quota_of(self, epoch: int) -> tuple[Ints, Ints]:
-        """Each source's draws before this epoch, and in it. Spare slots rotate over the sources."""
-        quota = self._weights.astype(np.int64)
-        spare = self.shape.steps * self.shape.batch - int(quota.sum())
-        rotation = Quotas(quota > 0, spare, self.shape.key("extra"))
-        before, after = rotation.after(np.array([epoch, epoch + 1]))
-        return epoch * quota + before, quota + after - before
 
 
 @dataclass

@@ -125,6 +125,17 @@ NAMED: dict[str, Curve] = {
 }
 
 
+class Moment(int):
+    """The only epoch of a run, in the `part`-th of its `parts`. Curves follow those instead."""
+
+    part, parts = 0, 1
+
+    def __new__(cls, epoch: int, part: int = 0, parts: int = 1) -> "Moment":
+        moment = super().__new__(cls, epoch)
+        moment.part, moment.parts = part, parts
+        return moment
+
+
 class Schedule:
     """An option given as a number, a list with a value an epoch, a curve, or a curve's name."""
 
@@ -146,9 +157,15 @@ class Schedule:
     def is_constant(self) -> bool:
         return len(set(self._values)) == 1
 
+    @property
+    def spans_the_run(self) -> bool:
+        return isinstance(self._curve, Linear | Switch | Geometric)
+
     def at(self, epoch: int, epochs: int | None) -> float:
         if self._curve is None:
             return self._values[min(epoch, len(self._values) - 1)]
+        if isinstance(epoch, Moment) and self.spans_the_run:
+            return self.at(epoch.part, epoch.parts)
         if epochs is None and not isinstance(self._curve, _Stepwise):
             raise SamplingError(
                 f"{self._name}={self} needs the length of the run: pass epochs=... to the sampler "

@@ -1,28 +1,35 @@
 """Streams say which member of a stratum each of its draws is. They know nothing of batches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.arrays import CHUNK, Floats, Ints, chunks
+from lightning_sampling.engine.circles import Circles
+from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.shuffle import derive_key, hashed, permute, uniform
 from lightning_sampling.engine.strata import Rows, Strata
 
 Take = Callable[[Ints, Ints], Ints]
 """From strata and numbers n to the sample that is each one's nth draw of the epoch."""
+History = Callable[[Ints], Ints]
 
 
 @dataclass(frozen=True)
 class Demand:
-    """What an epoch asks of each stratum: `draws` more after `used`, shuffled under `key`."""
+    """What an epoch asks of each stratum: `draws` more after `used`, shuffled under `key`.
+
+    `used_before` gives `used` for any rising series of epochs, a row for each.
+    """
 
     epoch: int
     used: Ints
     draws: Ints
     key: int
+    used_before: History | None = None
 
 
 class Stream(Protocol):
@@ -34,63 +41,101 @@ class Stream(Protocol):
         """The chance that a draw is each of these samples, given each stratum's chance."""
 
 
-@dataclass(frozen=True)
 class Turns:
     """Members take turns. A stratum lies on a shuffled circle, and an epoch takes whole laps of it
     and then the next arc, each in an order of its own. So use counts differ by at most one after
     every epoch, and a stratum that is large enough repeats nothing.
     """
 
-    strata: Strata
-    seed: int
+    def __init__(self, strata: Strata, shape: Shape) -> None:
+        self.strata, self._reshuffles = strata, shape.reshuffles
+        self._first = self._latest = Circles.first(strata.sizes, shape.key("circle"))
 
     def open(self, demand: Demand) -> Take:
-        return _EpochOfTurns(self.strata, demand, self._circle_keys())
+        before = self._circles(demand.epoch, demand.used_before)
+        if self._reshuffles:
+            self._latest = before.after((demand.used + demand.draws)[None])
+        return _EpochOfTurns(self.strata, demand, before, self._latest)
 
     def probability(self, shares: Floats, samples: Rows) -> Floats:
         return self.strata.spread(shares, samples)
 
-    def uses(self, drawn: Ints) -> Ints:
-        """Each member's draws, once each stratum has had so many in whole epochs."""
+    def uses(self, history: History, epochs: Ints) -> Ints:
+        """Each member's draws before each of some epochs."""
         strata = self.strata
         stratum = np.arange(len(strata)).repeat(strata.sizes)
         place, size = np.arange(len(stratum)) - strata.starts[stratum], strata.sizes[stratum]
-        members = strata.member(stratum, permute(place, size, self._circle_keys()[stratum]))
-        uses = np.empty(len(stratum), np.int64)
-        uses[members] = (drawn[stratum] - place + size - 1) // size
+        uses = np.empty((len(epochs), len(stratum)), np.int64)
+        for row, epoch, used in zip(uses, epochs.tolist(), history(epochs), strict=True):
+            order = _Order(self._circles(epoch, history))
+            members = strata.member(stratum, order.at(stratum, place, order.keys[stratum]))
+            row[members] = (used[stratum] - place + size - 1) // size
         return uses
 
-    def _circle_keys(self) -> Ints:
-        return hashed(derive_key(self.seed, "circle"), np.arange(len(self.strata)))
+    def _circles(self, epochs: int, history: History | None) -> Circles:
+        """Only counts are gone through, and only those of epochs that it has not yet seen."""
+        circles = self._latest if self._latest.epochs <= epochs else self._first
+        if self._reshuffles:
+            assert history is not None
+            ends = np.arange(circles.epochs, epochs) + 1
+            for part in chunks(len(ends), max(1, CHUNK // len(self.strata))):
+                circles = circles.after(history(ends[part]))
+        self._latest = circles
+        return circles
+
+
+class _Order:
+    """Looks up places on circles."""
+
+    def __init__(self, circles: Circles) -> None:
+        self._circles, self.keys = circles, circles.keys()
+        self.sizes = circles.sizes.astype(np.uint32)
+        self._swaps_until = circles.swaps_until().astype(np.uint32)
+
+    def at(self, stratum: Ints, place: Ints, keys: Ints) -> Ints:
+        member = permute(place, self.sizes.take(stratum), keys)
+        if (
+            self._swaps_until.any()
+            and (at := np.flatnonzero(place < self._swaps_until.take(stratum))).size
+        ):
+            owner = np.broadcast_to(stratum, place.shape).take(at)
+            member.put(at, self._circles.after_swaps(owner, place.take(at), member.take(at)))
+        return member
 
 
 class _EpochOfTurns:
-    def __init__(self, strata: Strata, demand: Demand, circle_keys: Ints) -> None:
-        sizes = np.maximum(strata.sizes, 1)
-        self._strata, self._sizes, self._circle_keys = strata, sizes.astype(np.uint32), circle_keys
+    def __init__(self, strata: Strata, demand: Demand, before: Circles, now: Circles) -> None:
+        sizes = now.sizes
+        self._strata, self._order = strata, _Order(now)
         self._in_laps = (demand.draws // sizes * sizes).astype(np.uint32)
         self._arc_length = (demand.draws % sizes).astype(np.uint32)
         self._arc_start = (demand.used % sizes).astype(np.uint32)
         self._keys = hashed(demand.key, np.arange(len(sizes)))
+        # Up to the circle's end, an arc may still be in the order that this epoch replaces.
+        self._starting_keys = np.where(self._arc_start > 0, before.keys(), self._order.keys)
+        self._has_two_orders = not np.array_equal(self._starting_keys, self._order.keys)
 
     def __call__(self, stratum: Ints, nth: Ints) -> Ints:
         nth = nth.astype(np.uint32, copy=False)
-        size = self._sizes.take(stratum)
         if not self._in_laps.any():
             place = permute(nth, self._arc_length.take(stratum), self._keys.take(stratum))
-            return self._strata.member(stratum, self._on_circle(stratum, place, size))
+            return self._strata.member(stratum, self._on_circle(stratum, place))
+        size = self._order.sizes.take(stratum)
         lap, place = np.divmod(nth, size)
         on_arc = nth >= self._in_laps.take(stratum)
         length = size - on_arc * (size - self._arc_length.take(stratum))
         place = permute(place, length, hashed(self._keys.take(stratum), lap))
         if (arc := np.flatnonzero(on_arc)).size:
             owner = np.broadcast_to(stratum, place.shape).take(arc)
-            place.put(arc, self._on_circle(owner, place.take(arc), self._sizes.take(owner)))
+            place.put(arc, self._on_circle(owner, place.take(arc)))
         return self._strata.member(stratum, place)
 
-    def _on_circle(self, stratum: Ints, place: Ints, size: Ints) -> Ints:
-        place = place + self._arc_start.take(stratum)
-        return permute(np.minimum(place, place - size), size, self._circle_keys.take(stratum))
+    def _on_circle(self, stratum: Ints, place: Ints) -> Ints:
+        place, size = place + self._arc_start.take(stratum), self._order.sizes.take(stratum)
+        keys = self._order.keys.take(stratum)
+        if self._has_two_orders:
+            keys = np.where(place < size, self._starting_keys.take(stratum), keys)
+        return self._order.at(stratum, np.minimum(place, place - size), keys)
 
 
 @dataclass(frozen=True)
@@ -143,8 +188,10 @@ class Nested:
     inner: Stream
 
     def open(self, demand: Demand) -> Take:
-        used, after = self.outer.uses(demand.used), self.outer.uses(demand.used + demand.draws)
-        passed_on = replace(demand, used=used, draws=after - used, key=derive_key(demand.key))
+        assert demand.used_before is not None
+        history = partial(self.outer.uses, demand.used_before)
+        used, after = history(np.array([demand.epoch, demand.epoch + 1]))
+        passed_on = Demand(demand.epoch, used, after - used, derive_key(demand.key), history)
         return partial(self._take, self.outer.open(demand), self.inner.open(passed_on))
 
     def probability(self, shares: Floats, samples: Rows) -> Floats:

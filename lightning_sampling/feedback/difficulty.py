@@ -1,5 +1,6 @@
 """How hard the model finds each class: the feedback of `ClassPrioritySampler`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,9 @@ from lightning_sampling.feedback.protocol import Feedback, Losses
 # Difficulties are multiples of 2**-24: float32 holds them, and float64 sums of them never round.
 _GRID = 2.0**24
 _LEAST = 1e-3
+# About how many steps make up the recent losses that a relative signal compares with.
+_MEMORY = 20
+SIGNALS = ("relative", "score", "loss", "entropy")
 
 
 class Difficulty(Feedback):
@@ -20,9 +24,12 @@ class Difficulty(Feedback):
 
     def __init__(self, strata: Strata, signal: str, cap: float) -> None:
         self._strata, self._signal, self._cap = strata, signal, cap
-        self.output = "per_sample_entropy" if signal == "entropy" else "per_sample_loss"
+        if signal == "entropy":
+            self.output = "per_sample_entropy"
         self.epoch_mean = 1.0
         """The mean over all samples when the epoch began."""
+        self.recent_floor = 0.0
+        self.recent_log_scale: float | None = None
 
     @abstractmethod
     def means(self) -> Floats: ...
@@ -37,28 +44,52 @@ class Difficulty(Feedback):
     def state_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    def difficulty_of(self, values: Floats) -> Floats:
-        scaled = (
-            -np.expm1(-np.maximum(values, 0)) if self._signal == "score" else values / self._cap
-        )
-        return scaled.clip(0, 1)
+    def difficulty_of(self, losses: Losses) -> Floats:
+        if self._signal in ("loss", "entropy"):
+            return (losses.values / self._cap).clip(0, 1)
+        values = losses.values if self._signal == "score" else self._relative(losses)
+        return -np.expm1(-np.maximum(values, 0))
+
+    def _relative(self, losses: Losses) -> Floats:
+        """As multiples of the recent mean, measured from 0 or, if lower, from the recent least."""
+        starts = np.flatnonzero(np.diff(losses.batches, prepend=-1))
+        counts = np.diff(starts, append=len(losses.values))
+        means = np.add.reduceat(losses.values, starts) / counts
+        floors = np.minimum(np.minimum.reduceat(losses.values, starts), 0)
+        recent = np.array([*map(self._remember, floors.tolist(), means.tolist())])
+        floor, scale = recent.T.repeat(counts, axis=1)
+        relative: Floats = (losses.values - floor) / scale
+        return relative
+
+    def _remember(self, floor: float, mean: float) -> tuple[float, float]:
+        """Averaging logarithms keeps one enormous loss from setting the scale for long."""
+        log_scale = self.recent_log_scale
+        rate = 1 if log_scale is None or self.source == "validation" else 1 / _MEMORY
+        self.recent_floor += rate * (floor - self.recent_floor)
+        if 0 < (height := mean - self.recent_floor) < math.inf:
+            self.recent_log_scale = (1 - rate) * (log_scale or 0) + rate * math.log(height)
+        return self.recent_floor, math.exp(self.recent_log_scale or 0)
 
 
 class ValidationDifficulty(Difficulty):
-    """Each stratum's mean in the latest validation that held it."""
+    """Each stratum's mean in the latest validation that held it. One that none has held, as under
+    `limit_val_batches`, counts as average."""
 
     source = "validation"
 
     def __init__(self, strata: Strata, signal: str, cap: float) -> None:
         super().__init__(strata, signal, cap)
         self.validated: Floats = np.ones(len(strata))
+        self.is_measured = np.zeros(len(strata), bool)
 
     def means(self) -> Floats:
-        return self.validated
+        known = self.validated[self.is_measured]
+        return np.where(self.is_measured, self.validated, known.mean() if known.size else 1)
 
     def observe(self, losses: Losses) -> None:
         counts = np.bincount(losses.strata, minlength=len(self._strata))
-        sums = np.bincount(losses.strata, self.difficulty_of(losses.values), len(self._strata))
+        sums = np.bincount(losses.strata, self.difficulty_of(losses), len(self._strata))
+        self.is_measured = self.is_measured | (counts > 0)
         self.validated = np.where(counts > 0, sums / np.maximum(counts, 1), self.validated)
 
 
@@ -86,7 +117,7 @@ class TrainingDifficulty(Difficulty):
         """A sample that is twice in one batch is averaged, and moved once."""
         order = stable_order(losses.indices)
         samples, batches = losses.indices.take(order), losses.batches.take(order)
-        means = self.difficulty_of(losses.values.take(order))
+        means = self.difficulty_of(losses).take(order)
         last, distinct = np.ones((2, len(samples)), bool)
         last[:-1] = samples[1:] != samples[:-1]
         distinct[:-1] = last[:-1] | (batches[1:] != batches[:-1])

@@ -9,9 +9,22 @@ from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.dealing import Dealer
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Laps, Stream
+from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.blocks import Blocks
 from lightning_sampling.feedback.protocol import Feedback, Losses
 from lightning_sampling.feedback.queue import SKIPPED, LossQueue, Route
+
+Moves = Mapping[tuple[int, int], Ints]
+"""By an axis's old and new length, the old position of each new one, or -1."""
+
+_MOST_BLIND_STEPS = 8
+
+
+def no_finite_loss(where: str) -> SamplingError:
+    return SamplingError(
+        f"Every per-sample value of {where} is NaN or infinite, so the sampler can learn nothing. "
+        "Check how they are computed; if training has diverged, lower the learning rate."
+    )
 
 
 class AdaptivePlan:
@@ -22,20 +35,21 @@ class AdaptivePlan:
     def __init__(
         self,
         feedback: Feedback,
-        shares_in: Callable[[int], Floats],
+        shares_at: Callable[[int, int], Floats],
         strata: Strata,
         dealer: Dealer,
         update_every: int,
     ) -> None:
         self.feedback, self.update_every = feedback, update_every
-        self._shares_in, self._strata, self._dealer = shares_in, strata, dealer
+        self._shares_at, self._strata, self._dealer = shares_at, strata, dealer
         shape, key = dealer.shape, dealer.shape.key("blocks")
         self.stream: Stream = Laps(strata, key)
         self.blocks = Blocks(self.stream, len(strata), shape.batch, key)
         self._queue = LossQueue(dealer.replicas, shape.batch // dealer.replicas)
         self.reported = self._observed = 0
         """How many of the epoch's steps have had their losses reported."""
-        self.non_finite, self.was_fed = 0, False
+        self.non_finite = self._since_finite = 0
+        self.was_fed = False
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
         number = int(steps[0, 0]) // self.update_every
@@ -50,13 +64,15 @@ class AdaptivePlan:
         if (block := self.blocks.get(step // self.update_every)) is not None:
             return block.probabilities
         self.wait()
-        return self._shares_in(epoch)
+        return self._shares_at(epoch, step)
 
-    def report(self, values: Any, route: Route) -> None:
+    def report(self, values: Any, route: Route, order: Ints | None) -> None:
         """Take this rank's values for the oldest step that has had none."""
         if self.feedback.source == "train":
-            self._queue.put(values, route)
+            self._queue.put(values, route, order)
         self.reported += 1
+        if self._since_finite >= _MOST_BLIND_STEPS * self._dealer.shape.batch:
+            raise no_finite_loss(f"the last {self._since_finite // self._dealer.shape.batch} steps")
 
     def wait(self) -> None:
         """Finish the gathers that `report` started, and observe what they bring."""
@@ -70,8 +86,11 @@ class AdaptivePlan:
 
     def observe(self, losses: Losses) -> None:
         finite, self.was_fed = np.isfinite(losses.values), True
-        self.non_finite += finite.size - int(np.count_nonzero(finite))
+        skipped = finite.size - int(np.count_nonzero(finite))
+        self.non_finite += skipped
+        self._since_finite += skipped
         if (usable := finite & (losses.values != SKIPPED)).any():
+            self._since_finite = 0
             self.feedback.observe_steps(losses if usable.all() else losses.where(usable))
 
     def jump(self, epoch: int, step: int) -> None:
@@ -97,12 +116,21 @@ class AdaptivePlan:
         self.feedback.load_state_dict(state["feedback"])
         self.reported = self._observed = state["step"]
 
+    def renumbered(self, state: Mapping[str, Any], moves: Moves) -> dict[str, Any]:
+        """The state at the end of an epoch of other samples or strata, fitted to these."""
+        fresh, blocks = self.state_dict(), state["blocks"]
+        used = _renumbered(blocks["used"], fresh["blocks"]["used"], moves)
+        return {
+            "blocks": blocks | {"used": used, "used_before": used, "planned": {}},
+            "feedback": _renumbered(state["feedback"], fresh["feedback"], moves),
+        }
+
     def _plan_through(self, number: int) -> None:
         while self.blocks.next <= number:
-            left = self._dealer.shape.steps - self.blocks.next * self.update_every
-            if left <= 0:
+            start = self.blocks.next * self.update_every
+            if (steps := min(self.update_every, self._dealer.shape.steps - start)) <= 0:
                 return
-            self.blocks.plan(self._shares_in(self.blocks.epoch), min(self.update_every, left))
+            self.blocks.plan(self._shares_at(self.blocks.epoch, start), steps)
 
     def _observe_until(self, step: int) -> None:
         """In order. Each block is planned before the losses that it must not see."""
@@ -123,3 +151,16 @@ class AdaptivePlan:
         values = np.empty(batches.size)
         values[slots + rows * width] = self._queue.take(steps)
         return Losses(values, self._strata.codes.take(indices), indices, rows.repeat(width))
+
+
+def _renumbered(old: Any, fresh: Any, moves: Moves) -> Any:
+    """An array with a row for each sample or stratum keeps the rows of those that remain."""
+    if isinstance(old, dict):
+        return {name: _renumbered(old.get(name, new), new, moves) for name, new in fresh.items()}
+    if not isinstance(old, np.ndarray) or not np.ndim(fresh):
+        return old
+    if (origin := moves.get((len(old), len(fresh)))) is None or old.shape[1:] != fresh.shape[1:]:
+        return old if old.shape == fresh.shape else fresh
+    merged = fresh.copy()
+    merged[origin >= 0] = old[origin[origin >= 0]]
+    return merged

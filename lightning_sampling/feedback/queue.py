@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from lightning_sampling.engine.arrays import Floats
+from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.ranks import is_distributed
 
@@ -33,8 +33,11 @@ class LossQueue:
         self._replicas, self._batch_size = replicas, batch_size
         self._steps: deque[tuple[torch.Tensor, Any]] = deque()
 
-    def put(self, values: Any, route: Route) -> None:
-        """Without processes to share them with, `values` are every rank's, in order."""
+    def put(self, values: Any, route: Route, order: Ints | None) -> None:
+        """Without processes to share them with, `values` are every rank's, in order.
+
+        `order` gives the place in the drawn batch of each value, if the batch was rearranged.
+        """
         shared = self._replicas > 1 and is_distributed()
         device = (route.device or _device_of(route.group)) if shared else route.device
         if values is None:
@@ -49,6 +52,8 @@ class LossQueue:
             )
         # A copy, since the model may reuse its tensor.
         values = values.detach().to(device, torch.float32, copy=True)
+        if order is not None:
+            values = values[torch.from_numpy(order.argsort())]
         if shared:
             gathered = values.new_empty(self._replicas, self._batch_size)
             work = dist.all_gather(list(gathered.unbind()), values, route.group, async_op=True)

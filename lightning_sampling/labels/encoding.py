@@ -26,6 +26,8 @@ class Labels:
     codes: Ints
     classes: list[Any]
     names: list[str] | None = None
+    may_hold_ignored: bool = True
+    """False makes -1 and -100 classes like any other."""
 
     def __len__(self) -> int:
         return len(self.codes)

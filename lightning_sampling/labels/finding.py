@@ -1,8 +1,8 @@
 """Find a dataset's labels, groups or weights without loading a sample."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import getattr_static
 from typing import Any
 
@@ -14,6 +14,7 @@ from lightning_sampling.engine.arrays import Array, Ints
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.labels.encoding import Labels, cross, encode
 from lightning_sampling.labels.multilabel import MultiLabels, encode_multilabel
+from lightning_sampling.labels.rows import followed_rows
 from lightning_sampling.labels.views import DatasetView, LabelledDataset, unwrapped
 
 
@@ -29,6 +30,8 @@ class _Column:
     encode: Callable[[Any], Any]
     join: Callable[[Sequence[Any]], Any]
     is_label: bool = False
+    as_stored: bool = False
+    """Whether to leave a `target_transform` aside."""
 
 
 _LABEL_NAMES = ("targets", "labels", "label")
@@ -38,31 +41,42 @@ def find_labels(data: Any, column: str | None = None) -> Labels:
     """The labels of a dataset, or the labels themselves, encoded.
 
     Looks at `targets`, `labels` or `label` (or `column`) as an attribute or a Hugging Face column,
-    and at a `TensorDataset`'s last tensor, through any nesting of wrappers.
+    and at a `TensorDataset`'s last tensor, through any nesting of wrappers. A
+    `target_transform` is applied.
 
     >>> find_labels(Subset(TensorDataset(torch.tensor([5, 7, 7])), [2, 1])).classes
     [7]
     """
     names = (column,) if column else _LABEL_NAMES
-    found: Labels = _find(data, _Column(names, _encode, Labels.join, is_label=not column))
+    found: Labels = _find_followed(data, _Column(names, _encode, Labels.join, is_label=not column))
     return found
 
 
-def find_multilabels(data: Any) -> MultiLabels:
+def find_multilabels(data: Any, ignore: Collection[Any] | None = None) -> MultiLabels:
     """As `find_labels`, for lists of labels and multi-hot matrices."""
     column = _Column(_LABEL_NAMES, _encode_multilabel, MultiLabels.join, is_label=True)
-    found: MultiLabels = _find(data, column)
-    return found
+    found: MultiLabels = _find_followed(data, column)
+    return found.without(ignore)
+
+
+def find_stored_labels(data: Any) -> Labels | MultiLabels:
+    """With no `target_transform` applied and no label ignored, as runs of format 1 drew them."""
+    try:
+        found: Labels = _find(data, _Column(_LABEL_NAMES, _encode, Labels.join, True, True))
+    except SamplingError:
+        pairs = find_multilabels(data, ignore=())
+        return replace(pairs, tags=replace(pairs.tags, may_hold_ignored=False))
+    return replace(found, may_hold_ignored=False)
 
 
 def find_groups(data: Any) -> Labels:
     """A dataset's `groups`, or `flag` as MMDetection calls them."""
-    found: Labels = _find(data, _Column(("groups", "flag"), _encode, Labels.join))
+    found: Labels = _find_followed(data, _Column(("groups", "flag"), _encode, Labels.join))
     return found
 
 
 def find_weights(data: Any) -> Array:
-    found: Array = _find(data, _Column(("weights",), np.asarray, np.concatenate))
+    found: Array = _find_followed(data, _Column(("weights",), np.asarray, np.concatenate))
     return found
 
 
@@ -108,6 +122,10 @@ def size_of(data: Any) -> int:
     return int(data.shape[0]) if hasattr(data, "tocsr") else len(data)
 
 
+def _find_followed(data: Any, column: _Column) -> Any:
+    return _find(data, column, followed_rows(size_of(data)) if is_plain_values(data) else None)
+
+
 def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
     """`rows` travels inward, so that a row which a `Subset` leaves out need not have a label."""
     if isinstance(data, Subset | ConcatDataset) and not _relabels(data, column):
@@ -123,7 +141,29 @@ def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
             f"{column.attributes[0]}: give one for each sample."
         )
     encoded = column.encode(_take(_from_torch(values), rows))
-    return encoded if names is None else encoded.named(names)
+    if names is not None and hasattr(encoded, "named"):
+        encoded = encoded.named(names)
+    transform = getattr(data, "target_transform", None)
+    if column.is_label and not column.as_stored and callable(transform):
+        return _transformed(
+            encoded, transform, is_single=len(getattr(encoded, "tags", encoded)) == len(encoded)
+        )
+    return encoded
+
+
+def _transformed(labels: Any, transform: Callable[[Any], Any], is_single: bool) -> Any:
+    """The labels that samples come with. The transform is tried once on each distinct label."""
+    tags = labels.tags if isinstance(labels, MultiLabels) else labels
+    try:
+        results = [np.asarray(transform(label)) for label in tags.classes] if is_single else []
+        # A vector is a one-hot or smoothed form of the class.
+        new = encode([(r.argmax() if r.size > 1 else r).item() for r in results])
+    except Exception:  # What is stored is no class, but a mask's path or the like.
+        return labels
+    if not results or [new.classes[code] for code in new.codes] == tags.classes:
+        return labels
+    changed = Labels(new.codes[tags.codes], new.classes)
+    return replace(labels, tags=changed) if isinstance(labels, MultiLabels) else changed
 
 
 def _find_within(wrapper: Any, column: _Column, rows: Ints | None = None) -> Any:
@@ -155,6 +195,8 @@ def _identity(values: Any) -> Any:
 def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | None]:
     if hasattr(data, "column_names") and hasattr(data, "features"):
         return _hugging_face_column(data, column)
+    if hasattr(data, "column_name") and hasattr(getattr(data, "source", None), "column_names"):
+        return _hugging_face_column(data.source, replace(column, attributes=(data.column_name,)))
     if is_plain_values(data):
         return data, None
     names = getattr(data, "classes", None) if column.is_label else None
@@ -174,6 +216,8 @@ def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | Non
 def is_plain_values(data: Any) -> bool:
     if isinstance(data, Dataset | Mapping | str):
         return False
+    if hasattr(data, "column_name"):  # A Hugging Face column.
+        return True
     known = list, tuple, range, Labels, MultiLabels
     return isinstance(data, known) or hasattr(data, "__array__") or hasattr(data, "tocsr")
 
@@ -199,6 +243,8 @@ def _from_torch(values: Any) -> Any:
         return values.detach().cpu().to_dense().numpy()
     if hasattr(values, "tocsr"):
         return values.tocsr()
+    if hasattr(values, "column_name"):
+        return list(values)
     return np.asarray(values) if hasattr(values, "__array__") else values
 
 

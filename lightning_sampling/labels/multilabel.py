@@ -1,6 +1,6 @@
 """Several labels a sample, and the two formulas that balance such data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,6 +11,7 @@ from lightning_sampling.engine.arrays import Floats, Ints, checksum, chunks, cou
 from lightning_sampling.engine.strata import OverlappingStrata, Strata
 from lightning_sampling.errors import SamplingError, number, one_of
 from lightning_sampling.labels.encoding import Labels, encode
+from lightning_sampling.labels.ignoring import ignored_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,13 @@ class MultiLabels:
         tags = Labels.join([part.tags for part in parts])
         return MultiLabels(int(sizes.sum()), np.concatenate(rows), tags)
 
+    def without(self, ignore: Collection[Any] | None) -> "MultiLabels":
+        """Drop the ignore labels. A sample that has no other is then unlabelled."""
+        if not (ignored := ignored_classes(self.tags, ignore)).any():
+            return self
+        kept = np.flatnonzero(~ignored[self.tags.codes])
+        return MultiLabels(self.size, self.rows[kept], self.tags.take(kept))
+
     def strata(self) -> Strata:
         """For each class, the samples that contain it."""
         if not len(self.rows):
@@ -62,6 +70,11 @@ def encode_multilabel(values: Any) -> MultiLabels:
     if hasattr(values, "nonzero") and len(values.shape) == 2:
         return _from_matrix(values)
     rows = values if isinstance(values, np.ndarray | list) else list(values)
+    if len(rows) and len(shape := getattr(rows[0], "shape", ())) > 1:
+        raise SamplingError(
+            f"A sample's labels have the shape {tuple(shape)}, like a segmentation mask. Give the "
+            "classes that each sample contains: [np.unique(mask) for mask in masks]."
+        )
     if not any(isinstance(row, Iterable) and not isinstance(row, str) for row in rows[:1]):
         return encode_multilabel(encode(values))
     if None in (kinds := [row if row is None else True for row in rows]):

@@ -9,6 +9,7 @@ from torch.utils.data import Subset
 
 from lightning_sampling.engine.arrays import checksum
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.labels.rows import following
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.shuffle import ShuffleSampler
@@ -16,7 +17,9 @@ from lightning_sampling.samplers.shuffle import ShuffleSampler
 SamplerFactory = Callable[..., GlobalBatchSampler]
 
 
-def build_sampler(factory: SamplerFactory | None, data: Any, **common: Any) -> GlobalBatchSampler:
+def build_sampler(
+    factory: SamplerFactory | None, data: Any, /, **common: Any
+) -> GlobalBatchSampler:
     """Only the `common` keywords that have a value are passed, so the factory may set the rest."""
     factory = factory or ShuffleSampler
     if not callable(factory):
@@ -26,9 +29,12 @@ def build_sampler(factory: SamplerFactory | None, data: Any, **common: Any) -> G
     parameters = inspect.signature(factory).parameters
     required = {name for name, found in parameters.items() if found.default is found.empty}
     keywords = {k: v for k, v in common.items() if v is not None or k in required}
-    sampler = factory(data, **keywords) if _needs_data(parameters) else factory(**keywords)
+    with following(data):
+        sampler = factory(data, **keywords) if _needs_data(parameters) else factory(**keywords)
     if not isinstance(sampler, GlobalBatchSampler):
         raise SamplingError(f"{type(sampler).__name__} must be a subclass of GlobalBatchSampler.")
+    if not isinstance(data, Mapping):  # Those are the lengths of sources.
+        sampler.check_size(len(data))
     if isinstance(rows := unwrapped(data), Subset):
         # Two splits of sorted labels have the same labels, so the rows themselves are compared.
         indices = np.asarray(rows.indices, np.int64)

@@ -3,12 +3,13 @@
 import copy
 import warnings
 from collections.abc import Iterator, Mapping
-from itertools import count, islice
+from itertools import count, islice, tee
 from typing import Any
 
 import numpy as np
 
-from lightning_sampling.errors import SamplingError
+from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.engine.length import RunLength
 from lightning_sampling.loading.options import (
     OPTION_DEFAULTS,
     check_dataset,
@@ -18,6 +19,9 @@ from lightning_sampling.loading.options import (
 from lightning_sampling.loading.reader import Reader
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
+
+# More than any wrapper reads ahead.
+_REMEMBERED_STEPS = 64
 
 
 class _Loader:
@@ -45,15 +49,13 @@ class BatchLoader(_Loader):
     """The batches that a training sampler names."""
 
     def __init__(
-        self, dataset: Any, sampler: GlobalBatchSampler, epochs: int | None, **options: Any
+        self, dataset: Any, sampler: GlobalBatchSampler, length: RunLength, **options: Any
     ) -> None:
         super().__init__(dataset, options)
-        if sampler.size != len(dataset):
-            raise SamplingError(
-                f"The sampler covers {sampler.size:,} samples, but the dataset has "
-                f"{len(dataset):,}. Build both from the same data."
-            )
-        sampler.prepare(epochs, prefetch_of(options))
+        sampler.check_size(len(dataset))
+        sampler.prepare(length, prefetch_of(options))
+        self.recent_indices: dict[int, Ints] = {}
+        """By step, the samples in the rows of the batches that were handed out last."""
         self.sampler = self.batch_sampler = sampler
 
     def __len__(self) -> int:
@@ -65,15 +67,16 @@ class BatchLoader(_Loader):
     def main_pass(self, stop: int) -> Iterator[Any]:
         """From the sampler's cursor up to a step. Nothing later is drawn, even by workers."""
         self._limit_prefetch(self.sampler.max_prefetch)
-        return _read_pass(self.sampler, self._reader, stop)
+        return _read_pass(self.sampler, self._reader, stop, self.recent_indices)
 
     def side_pass(self) -> Iterator[Any]:
         """The whole current epoch, from a copy of the sampler, so that training does not notice."""
         self.sampler.wait_for_losses()  # A gather in progress cannot be copied.
         group = self.sampler.route.group  # Nor can a process group.
         sampler = copy.deepcopy(self.sampler, {id(group): group})
+        sampler.agree_on_seed(sampler.seed)  # The other ranks may not be reading.
         sampler.cursor.seek(sampler.epoch, 0)
-        return _read_pass(sampler, self._spare_reader(), len(self))
+        return _read_pass(sampler, self._spare_reader(), len(self), {})
 
     def state_dict(self) -> dict[str, Any]:
         return self.sampler.state_dict()
@@ -96,10 +99,20 @@ class BatchLoader(_Loader):
         self._reader.close()
 
 
-def _read_pass(sampler: GlobalBatchSampler, reader: Reader, stop: int) -> Iterator[Any]:
-    batches = islice(sampler.begin_pass(), max(stop - sampler.step, 0))
-    origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(sampler.step))
-    yield from sampler.cursor.hand_out(reader(zip(batches, origins, strict=False)))
+def _read_pass(
+    sampler: GlobalBatchSampler, reader: Reader, stop: int, recent: dict[int, Ints]
+) -> Iterator[Any]:
+    asked, handed = tee(islice(sampler.begin_pass(), max(stop - sampler.step, 0)))
+    start = sampler.step
+    origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(start))
+    loaded = zip(reader(zip(asked, origins, strict=False)), handed, strict=False)
+    recent.clear()
+    for step, ((batch, order), indices) in enumerate(sampler.cursor.hand_out(loaded), start):
+        recent[step] = indices if order is None else indices[order]
+        recent.pop(step - _REMEMBERED_STEPS, None)
+        if order is not None and sampler.feedback is not None:
+            sampler.batch_orders[step] = order
+        yield batch
 
 
 class OrderedLoader(_Loader):
@@ -108,16 +121,31 @@ class OrderedLoader(_Loader):
     def __init__(self, dataset: Any, sampler: EvaluationSampler, seed: int, **options: Any) -> None:
         super().__init__(dataset, options)
         self.sampler, self._seed = sampler, seed
+        self._orders: dict[int, Ints] = {}
 
     def __len__(self) -> int:
         return len(self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._pass(self._reader)
+        return self._pass(self._reader, len(self.sampler))
 
-    def _pass(self, reader: Reader) -> Iterator[Any]:
-        blocks = map(self.sampler.rows, range(len(self.sampler)))
-        yield from reader(
-            (np.arange(rows.start, rows.stop), (self._seed, "evaluation", rows.start))
-            for rows in blocks
+    def rows_of(self, step: int) -> Ints:
+        """The samples in the rows of a batch that has been read."""
+        return self._rows(step)[self._orders.get(step, slice(None))]
+
+    def _rows(self, step: int) -> Ints:
+        """Past its own steps, a rank reads the last sample as a stand-in."""
+        size = len(self.dataset)
+        rows = self.sampler.rows(step) if step < len(self.sampler) else range(size - 1, size)
+        return np.arange(rows.start, rows.stop)
+
+    def _pass(self, reader: Reader, steps: int) -> Iterator[Any]:
+        requests = (
+            (rows, (self._seed, "evaluation", int(rows[0])))
+            for rows in map(self._rows, range(steps))
         )
+        for step, (batch, order) in enumerate(reader(requests)):
+            self._orders.pop(step, None)
+            if order is not None:
+                self._orders[step] = order
+            yield batch

@@ -1,10 +1,9 @@
 """Turn indices into batches, in this process or in workers, with reproducible augmentation."""
 
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +12,26 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from lightning_sampling.data.batched import batch_reader, is_plain_storage
 from lightning_sampling.data.collate import Collate
 from lightning_sampling.engine.arrays import Ints
-from lightning_sampling.engine.shuffle import derive_key
+from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.loading.generators import Origin, OwnGenerators, global_generators_seeded
+from lightning_sampling.loading.row_order import marks_of, row_order
 from lightning_sampling.loading.workers import starting_workers
 
-Request = tuple[Ints, tuple[int | str, ...]]
+Request = tuple[Ints, Origin]
 """A batch's indices, and what its random numbers are derived from."""
 
 _WORKER_OPTIONS = ("timeout", "multiprocessing_context", "prefetch_factor", "persistent_workers")
+
+
+# A collate_fn that keeps this many batches in order is taken to keep all.
+_WATCHED_BATCHES = 16
+
+
+class Loaded(NamedTuple):
+    """`order` gives each row's place among the indices, if `collate_fn` has rearranged them."""
+
+    batch: Any
+    order: Ints | None = None
 
 
 class BatchSource(Dataset[Any]):
@@ -27,23 +39,46 @@ class BatchSource(Dataset[Any]):
 
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any] | None) -> None:
         self.dataset, self._collate = dataset, collate or Collate()
-        plain = type(self._collate) is Collate and not self._collate.declared
+        is_ours = type(self._collate) is Collate
+        plain = is_ours and not getattr(self._collate, "declared", None)
         self._read_batch = batch_reader(dataset) if plain else None
         self._may_augment = not (plain and is_plain_storage(dataset))
+        self._own_generators = OwnGenerators(dataset, collate)
+        self._left_to_watch: float = 0 if is_ours else _WATCHED_BATCHES
 
-    def __getitem__(self, request: Request) -> Any:
+    def __getitem__(self, request: Request) -> Loaded:
         indices, origin = request
         if not self._may_augment:
             return self._read(indices)
-        with _seeded(origin):
+        with global_generators_seeded(origin):
+            self._own_generators.seed(indices, origin)
             return self._read(indices)
 
-    def _read(self, indices: Ints) -> Any:
+    def _read(self, indices: Ints) -> Loaded:
         if self._read_batch is not None:
-            return self._read_batch(indices.astype(np.int64, copy=False))
+            return Loaded(self._read_batch(indices.astype(np.int64, copy=False)))
         if read_many := getattr(self.dataset, "__getitems__", None):
-            return self._collate(read_many(indices.tolist()))
-        return self._collate([self.dataset[index] for index in indices.tolist()])
+            samples = read_many(indices.tolist())
+        else:
+            samples = [self.dataset[index] for index in indices.tolist()]
+        if isinstance(self._collate, Collate):
+            _refuse_none(samples, indices)
+        if not self._left_to_watch or not isinstance(samples, list):
+            return Loaded(self._collate(samples))
+        marks, batch = marks_of(samples), self._collate(samples)
+        order = row_order(marks, batch)
+        self._left_to_watch = self._left_to_watch - 1 if order is None else math.inf
+        return Loaded(batch, order)
+
+
+def _refuse_none(samples: Sequence[Any], indices: Ints) -> None:
+    if rows := [
+        int(index) for index, sample in zip(indices, samples, strict=False) if sample is None
+    ]:
+        raise SamplingError(
+            f"The dataset returned None for sample {listing(rows, 5)}. Make __getitem__ return a "
+            "sample, or leave the bad ones out with a Subset."
+        )
 
 
 class Reader:
@@ -57,7 +92,7 @@ class Reader:
         self._requests = _Requests()
         self._loader: DataLoader[Any] | None = None
 
-    def __call__(self, requests: Iterator[Request]) -> Iterator[Any]:
+    def __call__(self, requests: Iterator[Request]) -> Iterator[Loaded]:
         if not self.options.get("num_workers") and not self.options.get("pin_memory"):
             return map(self._source.__getitem__, requests)
         self._requests.current = requests
@@ -102,19 +137,3 @@ def _start_worker(start: Callable[[int], None] | None, worker: int) -> None:
     object.__setattr__(info, "dataset", info.dataset.dataset)  # The user's own, as they expect.
     if start is not None:
         start(worker)
-
-
-@contextmanager
-def _seeded(origin: tuple[int | str, ...]) -> Iterator[None]:
-    """Seed the three global CPU generators for one batch, and leave them as they were found."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
-    # All three are Mersenne Twisters, and would give related numbers from one seed.
-    random.seed(derive_key("random", *origin))
-    np.random.seed(derive_key("numpy", *origin))  # noqa: NPY002
-    torch.default_generator.manual_seed(derive_key("torch", *origin))
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
-        torch.set_rng_state(states[2])

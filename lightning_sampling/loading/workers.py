@@ -1,12 +1,17 @@
-"""Make this process safe to fork workers from."""
+"""Make this process safe to start workers from."""
 
+import copyreg
 import gc
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
+
+from lightning_sampling.data.memmaps import reduce_array
 from lightning_sampling.ranks import is_distributed
 
 _LONGEST_WAIT = 2.0
@@ -22,10 +27,19 @@ def starting_workers() -> Iterator[None]:
     was_frozen = gc.get_freeze_count() > 0
     gc.freeze()
     try:
-        yield
+        with _memmaps_by_name():
+            yield
     finally:
         if not was_frozen:
             gc.unfreeze()
+
+
+@contextmanager
+def _memmaps_by_name() -> Iterator[None]:
+    """For workers that are spawned, and so get a pickle of the dataset."""
+    reducers = {np.memmap: reduce_array, np.ndarray: reduce_array}
+    with mock.patch.dict(copyreg.dispatch_table, reducers):
+        yield
 
 
 def _let_collectives_settle() -> None:

@@ -12,8 +12,8 @@ from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import MissingColumnError, find_labels, find_multilabels
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.classes import ClassSampler
 from lightning_sampling.samplers.concat import ConcatSampler
-from lightning_sampling.samplers.stratified import ClassSampler
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Breakdown:
         except MissingColumnError:
             return cls("class", Labels(np.zeros(sampler.size, np.uint8), ["all"]))
         except SamplingError:
-            pairs = find_multilabels(data)
+            pairs = find_multilabels(data, ignore=())
             return cls("class", pairs.tags, pairs.rows)
 
     def totals(self, per_sample: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Array, Ints
+from lightning_sampling.engine.arrays import Array, Floats, Ints
 from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.state import from_stored, to_stored
@@ -20,7 +20,8 @@ class Tally:
     def __init__(self, sampler: GlobalBatchSampler, breakdown: Breakdown) -> None:
         self.sampler, self.breakdown, self.epoch = sampler, breakdown, sampler.epoch
         self._hits = np.zeros(sampler.size, np.int32)
-        self._target = breakdown.target_shares(sampler, sampler.step - 1)
+        self._target: Floats = np.zeros(len(breakdown.labels.classes))
+        self._target_until = 0
         self._expected = np.zeros_like(self._target)
         self._block: Ints = np.zeros((0, 0), np.int64)
         self._trained = 0
@@ -31,7 +32,8 @@ class Tally:
             sampler = self.sampler
             most = max(1, _MOST_INDICES // sampler.global_batch_size)
             self._block = sampler.global_batches(step, sampler.block_end(step, most))
-            if sampler.feedback is not None:
+            if step >= self._target_until:
+                self._target_until = sampler.shares_until(self.epoch, step)
                 self._target = self.breakdown.target_shares(sampler, step)
         self._trained += 1
 

@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.labels.finding import size_of
 from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
 from lightning_sampling.reporting.text_table import format_table
 from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.concat import ConcatSampler
 
 _MOST_ROWS = 20
 _MANY_REPEATS = 20
@@ -41,6 +43,8 @@ class Preview:
     @classmethod
     def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
         """Describe the sampler's current epoch, on the dataset or labels that it was built from."""
+        if not isinstance(sampler, ConcatSampler):  # Its data may be the sources' lengths.
+            sampler.check_size(size_of(data))
         breakdown = Breakdown.of(sampler, data)
         labels, each = breakdown.labels, sampler.sample_probabilities()
         rarest = np.full(len(labels.classes), np.inf)

@@ -7,8 +7,7 @@ import numpy as np
 from lightning_sampling.engine.arrays import Floats
 from lightning_sampling.engine.schedules import Schedule, ScheduleLike
 from lightning_sampling.errors import SamplingError, whole_number
-from lightning_sampling.samplers.base import BatchOptions
-from lightning_sampling.samplers.stratified import ClassSampler
+from lightning_sampling.samplers.classes import ClassOptions, ClassSampler
 
 
 class ClassBalancedSampler(ClassSampler):
@@ -35,13 +34,14 @@ class ClassBalancedSampler(ClassSampler):
         epochs: int | None = None,
         *,
         samples_per_class: int = 1,
-        **options: Unpack[BatchOptions],
+        **options: Unpack[ClassOptions],
     ) -> None:
         self._power, self._mix = Schedule("power", power), Schedule("mix", mix, most=1)
         super().__init__(data, **options)
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
         self.constant_shares = self._power.is_constant and self._mix.is_constant
-        self.natural_probabilities: Floats = self.class_counts / self.size
+        counts = np.where(self.is_ignored, 0, self.class_counts)
+        self.natural_probabilities: Floats = counts / counts.sum()
         self.bundle = whole_number("samples_per_class", samples_per_class)
         if self.batch_size % self.bundle:
             raise SamplingError(
@@ -53,6 +53,7 @@ class ClassBalancedSampler(ClassSampler):
         balanced = (self.class_counts / self.class_counts.max()) ** self._power.at(
             epoch, self.epochs
         )
+        balanced[self.is_ignored] = 0
         mix = self._mix_at(epoch)
         shares: Floats = (1 - mix) * self.natural_probabilities + mix * balanced / np.sum(balanced)
         return shares
@@ -62,9 +63,9 @@ class ClassBalancedSampler(ClassSampler):
         if epoch != self.epoch:
             self.set_epoch(epoch)
 
-    def prepare(self, epochs: int | None, prefetch: int) -> None:
-        super().prepare(epochs, prefetch)
-        self.shares(self.epoch)  # A schedule that lacks the run's length fails here, at set-up.
+    @property
+    def follows_a_curve(self) -> bool:
+        return self._power.spans_the_run or self._mix.spans_the_run
 
     def settings(self) -> dict[str, Any]:
         options = {

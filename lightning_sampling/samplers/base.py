@@ -1,10 +1,11 @@
 """The base class, which joins a rule for drawing to a dealer and a cursor."""
 
 import inspect
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 from torch.utils.data import Sampler
@@ -12,24 +13,26 @@ from torch.utils.data import Sampler
 from lightning_sampling.engine.arrays import Floats, Ints, chunks
 from lightning_sampling.engine.cursor import Cursor
 from lightning_sampling.engine.dealing import Dealer, Shape
+from lightning_sampling.engine.length import RunLength
 from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.engine.strata import Rows
 from lightning_sampling.errors import SamplingError, listing, whole_number, within_limit
 from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
-from lightning_sampling.ranks import Ranks
+from lightning_sampling.ranks import Ranks, from_rank_zero
 from lightning_sampling.samplers.state import FORMAT, check_state, upgraded
 
 # Enough indices to hide NumPy's cost a call, and few enough to stay in the cache.
 _BLOCK_INDICES = 1 << 16
 _FIRST_BLOCK_INDICES = 1 << 12
+_GLOBAL_SEED = "PL_GLOBAL_SEED"
 
 
 class DeviceOptions(TypedDict, total=False):
     batch_size: int | None
     global_batch_size: int | None
-    seed: int
+    seed: int | None
     num_replicas: int | None
     rank: int | None
 
@@ -50,7 +53,8 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         batch_size: samples a step on each device.
         global_batch_size: samples a step over all devices. Give exactly one of the two.
         steps_per_epoch: by default `size // global_batch_size`, and at least 1.
-        seed: the only source of randomness; no global generator is read or moved.
+        seed: the only source of randomness. By default that of Lightning's `seed_everything`, or 0;
+            and after a resume, the saved one.
         num_replicas, rank: by default those of `torch.distributed`, if it is running.
     """
 
@@ -63,6 +67,18 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     route = Route()
     """How `report_losses` reaches the other ranks. A framework's adapter sets it."""
 
+    drop_last = False
+    """With this, Lightning's attempt to rebuild a DataLoader around it ends up in `__new__`."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        if "drop_last" in options and any(isinstance(given, Sampler) for given in arguments):
+            raise SamplingError(
+                f"On several devices, Lightning rebuilds a plain DataLoader, which {cls.__name__} "
+                "does not allow: it knows its rank already. Use SamplingLoader or "
+                "SamplingDataModule; under Fabric, set use_distributed_sampler=False."
+            )
+        return super().__new__(cls)
+
     def __init__(
         self,
         size: int,
@@ -70,7 +86,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         batch_size: int | None = None,
         global_batch_size: int | None = None,
         steps_per_epoch: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         num_replicas: int | None = None,
         rank: int | None = None,
         **unknown: object,
@@ -84,7 +100,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         if size < 1:
             raise SamplingError("The dataset is empty: there is nothing to sample.")
         within_limit("samples", size, "Split the data.")
-        self.size, self.seed = int(size), whole_number("seed", seed, least=0)
+        self.size, self.seed_is_given = int(size), seed is not None
+        self._seed_may_differ = seed is None and _GLOBAL_SEED in os.environ
+        seed = int(os.environ.get(_GLOBAL_SEED, 0)) if seed is None else seed
+        self.seed, self._reshuffles = whole_number("seed", seed, least=0), True
         self._ranks = Ranks.resolve(num_replicas, rank)
         self.num_replicas, self.rank = self._ranks.num_replicas, self._ranks.rank
         self.batch_size = self._ranks.batch_size(batch_size, global_batch_size)
@@ -92,10 +111,13 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self.block_steps = max(1, _BLOCK_INDICES // self.batch_size)
         self._steps_given = steps_per_epoch
         self.set_default_steps(self.size // self.global_batch_size)
-        self.epochs: int | None = None
+        self.length = RunLength()
+        self._length_is_fixed = False
         self.cursor = Cursor(self._before_jump)
         self.data_settings: dict[str, Any] = {}
         """What a loader knows about the dataset and the sampler does not; see `settings`."""
+        self.batch_orders: dict[int, Ints] = {}
+        """By step, where `collate_fn` took each row of this rank's batch from, if it moved any."""
         self._counted: tuple[int, Floats] | None = None
 
     @abstractmethod
@@ -118,6 +140,14 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """A key for the functions of `engine.shuffle`, derived from the seed."""
         return derive_key(self.seed, *purpose)
 
+    def check_size(self, samples: int) -> None:
+        if samples != self.size:
+            raise SamplingError(
+                f"The sampler covers {self.size:,} samples, but the dataset has {samples:,}. Build "
+                "both from the same data. Weights and groups need a value for each sample; for a "
+                "weight for each class, use RatioSampler(ratio={label: share, ...})."
+            )
+
     def set_default_steps(self, steps: int) -> None:
         """Set the epoch's length, unless the user gave one."""
         given = self._steps_given
@@ -127,9 +157,39 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         draws = self.steps_per_epoch * self.global_batch_size
         within_limit("draws an epoch", draws, "Lower steps_per_epoch.")
 
-    def prepare(self, epochs: int | None, prefetch: int) -> None:
+    # The run
+
+    @property
+    def epochs(self) -> int | None:
+        """The length of the run, which schedules span."""
+        return self.length.epochs
+
+    @epochs.setter
+    def epochs(self, epochs: int | None) -> None:
+        self.set_length(RunLength(epochs, len(self) if epochs == 1 else None))
+        self._length_is_fixed = epochs is not None
+
+    def prepare(self, length: RunLength, prefetch: int) -> None:
         """Learn from a loader how long the run is, and how many batches it draws ahead."""
-        self.epochs = self.epochs or epochs
+        if length.epochs and not (self.epochs and (self.epoch or self.step)):
+            self.set_length(length)
+
+    def set_length(self, length: RunLength) -> None:
+        """Unless the user has set `epochs`."""
+        if not self._length_is_fixed and length != self.length:
+            self.length = length
+            self._forget_plans()
+
+    def agree_on_seed(self, seed: int) -> None:
+        """Take rank 0's seed, since `seed_everything` may have given each rank its own."""
+        self._seed_may_differ = False
+        if not self.seed_is_given and seed != self.seed:
+            self.seed = seed
+            self._forget_plans()
+
+    def _forget_plans(self) -> None:
+        """What was worked out for another seed or length of run no longer holds."""
+        self._counted = None
 
     # Position
 
@@ -156,7 +216,8 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         return SimpleNamespace(set_epoch=self.cursor.suggest_epoch)
 
     def _before_jump(self, epoch: int, step: int) -> None:
-        """For a subclass that keeps something in step with the cursor."""
+        """For what has to stay in step with the cursor."""
+        self.batch_orders.clear()
 
     # Batches
 
@@ -171,6 +232,8 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     def begin_pass(self) -> Iterator[Ints]:
         """This rank's batches from the cursor to the epoch's end. Reading them moves nothing."""
         self._ranks.check_still_true()
+        if self._seed_may_differ and self.num_replicas > 1:
+            self.agree_on_seed(from_rank_zero(self.seed, self.num_replicas))
         self.cursor.begin_pass(len(self))
         return self._batches(self.epoch, self.step)
 
@@ -184,10 +247,15 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def block_end(self, step: int, most: int) -> int:
         """Where to stop drawing from `step`: after `most` steps, or at its block's end."""
-        return min(step + most, (step // self.block_steps + 1) * self.block_steps, len(self))
+        block_end = (step // self.block_steps + 1) * self.block_steps
+        return min(step + most, block_end, self.shares_until(self.epoch, step))
+
+    def shares_until(self, epoch: int, step: int) -> int:
+        """The next step of the epoch at which any sample's chance may change, or its end."""
+        return len(self)
 
     def epoch_shape(self) -> Shape:
-        return Shape(len(self), self.global_batch_size, self.seed)
+        return Shape(len(self), self.global_batch_size, self.seed, self._reshuffles)
 
     def make_dealer(self) -> Dealer:
         return Dealer(self.epoch_shape(), self.num_replicas, self.bundle, self.shuffles_batches)
@@ -209,6 +277,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         if self._counted is None or self._counted[0] != self.epoch:
             self._counted = self.epoch, self.sample_probabilities()
         return self._counted[1][indices]
+
+    def importance_weights(self, step: int, indices: Ints) -> Floats:
+        """Weights that make a mean over these draws an estimate of the mean over the dataset."""
+        return 1 / (self.size * self.draw_probabilities(step, indices))
 
     # Feedback
 
@@ -239,7 +311,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         if plan := self.adaptive_plan:
             if plan.reported >= self.step:
                 raise SamplingError("report_losses was called more often than batches were drawn.")
-            plan.report(values, self.route)
+            plan.report(values, self.route, self.batch_orders.pop(plan.reported, None))
 
     def report_validation(self, values: Any, labels: Any) -> None:
         """Report a value and a label for each sample of a whole validation, on every rank."""
@@ -264,12 +336,37 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and primitives only, and the same on every rank."""
-        position = {"epochs": self.epochs, "epoch": self.epoch, "step": self.step}
-        return {"format": FORMAT, "fingerprint": self.fingerprint(), **position}
+        return {
+            "format": FORMAT,
+            "fingerprint": self.fingerprint(),
+            "reshuffles": self._reshuffles,
+            "epochs": self.epochs,
+            "run_steps": self.length.steps,
+            "epoch": self.epoch,
+            "step": self.step,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Carry on from a saved position. Schedules keep the run length that was saved."""
+        """Carry on from a saved position, with the saved run length and defaults."""
         state = upgraded(state)
+        self._adopt_defaults(state["fingerprint"])
         check_state(state, self.fingerprint(), self.num_replicas)
-        self.epochs, self._counted = state["epochs"], None
+        self._restore(state)
+
+    def take_over(self, state: Mapping[str, Any], rows: Ints | None = None) -> None:
+        """Carry on after the epoch of a sampler whose data or options were others.
+
+        `rows` gives each sample's index in that sampler, or -1. By default, samples were appended.
+        """
+        self._adopt_defaults(state["fingerprint"])
+        self._restore({**state, "step": len(self)})
+
+    def _adopt_defaults(self, saved: Mapping[str, Any]) -> None:
+        """Give the options that the user left open the values of a saved fingerprint."""
+        self.agree_on_seed(saved["seed"])
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self.length = RunLength(state["epochs"], state["run_steps"])
+        self._reshuffles = state["reshuffles"]
+        self._forget_plans()
         self.cursor.restore(state["epoch"], state["step"])

@@ -1,5 +1,6 @@
 """Class-balanced grouping and sampling, from Zhu et al. (2019)."""
 
+from collections.abc import Collection
 from typing import Any, Unpack
 
 import numpy as np
@@ -26,8 +27,14 @@ class CBGSSampler(StratifiedSampler):
 
     constant_shares = True
 
-    def __init__(self, data: Any, groups: Any = None, **options: Unpack[BatchOptions]) -> None:
-        labels = find_multilabels(data)
+    def __init__(
+        self,
+        data: Any,
+        groups: Any = None,
+        ignore: Collection[Any] | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> None:
+        labels = find_multilabels(data, ignore)
         super().__init__(labels.strata(), len(labels), **options)
         self.classes, self._fingerprint = labels.tags.classes, labels.fingerprint
         self._groups = resolve_groups(groups, data, len(labels))
@@ -47,7 +54,7 @@ class CBGSSampler(StratifiedSampler):
 
     def class_probabilities(self) -> Floats:
         """The chance that a draw is made for each class, in the order of `classes`."""
-        return self._shares_in(self.epoch)
+        return self._shares_at(self.epoch, 0)
 
     def settings(self) -> dict[str, Any]:
         groups = None if self._groups is None else self._groups.fingerprint

@@ -11,6 +11,7 @@ from torch.utils.data import ConcatDataset, Dataset
 from lightning_sampling.engine.arrays import Floats, Ints, checksum
 from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.plans import BatchPlan, RepeatedPlan, SourcesPlan
+from lightning_sampling.engine.quotas import normalised
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Independent, Turns
 from lightning_sampling.errors import (
@@ -68,7 +69,7 @@ class ConcatSampler(StratifiedSampler):
             names = listing(self.names[index] for index in empty)
             raise SamplingError(f"The source {names} is empty. Remove it, or give it a share of 0.")
         super().__init__(strata, int(strata.sizes.sum()), **options)
-        self._shares_in(0)  # Refuses shares that are all 0.
+        normalised(self.weights, len(strata), "ConcatSampler")  # Refuses shares that are all 0.
         self.replacement, self.shuffles_batches = bool(replacement), bool(shuffle)
         self.repeat, self.power = whole_number("repeat", repeat), power
         self.by_quota = samples_per_subset is not None and not options.get("steps_per_epoch")
@@ -89,7 +90,9 @@ class ConcatSampler(StratifiedSampler):
 
     def _plan_for(self, whole: Shape) -> BatchPlan:
         shape = replace(whole, steps=whole.steps // self.repeat)
-        stream = (Independent if self.replacement else Turns)(self.strata, shape.seed)
+        stream = (
+            Independent(self.strata, shape.seed) if self.replacement else Turns(self.strata, shape)
+        )
         passes = [
             SourcesPlan(stream, shape, self.weights, self.by_quota, self.shuffles_batches, number)
             for number in range(self.repeat)

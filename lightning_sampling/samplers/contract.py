@@ -28,9 +28,10 @@ from lightning_sampling.engine.streams import Independent
 from lightning_sampling.engine.weights import Weighted
 from lightning_sampling.errors import MAX_SAMPLES
 from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.classes import ClassSampler
 from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.planned import PlannedSampler
-from lightning_sampling.samplers.stratified import ClassSampler, StratifiedSampler
+from lightning_sampling.samplers.stratified import StratifiedSampler
 
 Make = Callable[..., GlobalBatchSampler]
 

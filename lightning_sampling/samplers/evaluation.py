@@ -33,8 +33,8 @@ class EvaluationSampler(Sampler[list[int]]):
         self.block = range(start, start + each + (self.rank < extra))
         self.is_uneven = extra > 0
         self.most_steps = -(-(each + (extra > 0)) // self.batch_size)
-        self.fewest_steps = min(self.most_steps, each)
-        """Below `most_steps` only with a batch of 1, or with fewer samples than ranks."""
+        self.first_uneven_step = max(self.most_steps - 2, 0)
+        """Before this step, every rank has a full batch."""
 
     def __len__(self) -> int:
         return min(self.most_steps, len(self.block))

@@ -31,9 +31,8 @@ class GroupSampler(PlannedSampler):
         self.set_default_steps(int(self._batches_of_group.sum()))
 
     def make_plan(self) -> BatchPlan:
-        return GroupedPlan(
-            Turns(self.strata, self.seed), self.epoch_shape(), self._batches_of_group
-        )
+        shape = self.epoch_shape()
+        return GroupedPlan(Turns(self.strata, shape), shape, self._batches_of_group)
 
     def settings(self) -> dict[str, Any]:
         return {"groups": self._fingerprint}

@@ -1,12 +1,12 @@
 """Many sources, where each rank opens only its own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints
-from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.plans import BatchPlan
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.samplers.concat import ConcatSampler
@@ -59,7 +59,7 @@ class OwnSourcesSampler(ConcatSampler):
             repeat=whole.repeat,
             batch_size=whole.batch_size,
             steps_per_epoch=len(whole),
-            seed=whole.seed,
+            seed=whole.seed if whole.seed_is_given else None,
             num_replicas=whole.num_replicas,
             rank=whole.rank,
         )
@@ -67,10 +67,15 @@ class OwnSourcesSampler(ConcatSampler):
         del self._settings["source members"]
 
     def make_plan(self) -> BatchPlan:
-        return self._plan_for(Shape(len(self), self.batch_size, self.key("rank", self.rank)))
+        seed = self.key("rank", self.rank)
+        return self._plan_for(replace(self.epoch_shape(), batch=self.batch_size, seed=seed))
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
         return super().draw(epoch, steps, slots // self.num_replicas)
+
+    def importance_weights(self, step: int, indices: Ints) -> Floats:
+        part_of_data = self.size / self._settings["samples"]
+        return super().importance_weights(step, indices) * float(part_of_data * self.num_replicas)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

@@ -1,9 +1,7 @@
 """Samplers that are put together from a batch plan and a stream."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.plans import BatchPlan
@@ -33,6 +31,6 @@ class PlannedSampler(GlobalBatchSampler):
     def draw_probabilities(self, step: int, indices: Rows) -> Floats:
         return self.plan.stream.probability(self.plan.shares(self.epoch, step), indices)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        vars(self).pop("plan", None)  # It was made for another run length, perhaps.
+    def _forget_plans(self) -> None:
+        super()._forget_plans()
+        vars(self).pop("plan", None)

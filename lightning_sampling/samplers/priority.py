@@ -1,5 +1,6 @@
 """Class-priority sampling, after the reference implementation of Kang et al. (ICLR 2020)."""
 
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,10 +13,15 @@ from lightning_sampling.errors import (
     one_of,
     positive_number,
 )
-from lightning_sampling.feedback.difficulty import TrainingDifficulty, ValidationDifficulty
+from lightning_sampling.feedback.difficulty import (
+    SIGNALS,
+    Difficulty,
+    TrainingDifficulty,
+    ValidationDifficulty,
+)
 from lightning_sampling.feedback.protocol import paired
 from lightning_sampling.samplers.balanced import ClassBalancedSampler
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.classes import ClassOptions
 
 
 class ClassPrioritySampler(ClassBalancedSampler):
@@ -29,7 +35,9 @@ class ClassPrioritySampler(ClassBalancedSampler):
         data, power, mix, epochs: the prior, as in `ClassBalancedSampler`. By default `mix` rises
             linearly over the run, and is 1 if the run's length is unknown.
         rescale: scale the prior by the mean difficulty at the start of each epoch.
-        signal: `"score"` reads a loss x as `1 - exp(-x)`; `"loss"` and `"entropy"` as `x / cap`.
+        signal: how a value x becomes a difficulty. `"relative"`, the default, compares it with
+            recent values, and so works at any scale. `"score"` is `1 - exp(-x)`; `"loss"` and
+            `"entropy"` are `x / cap`.
         source: whether `"train"` or `"validation"` losses are the feedback.
         momentum: smooths each sample's difficulty.
         update_every: shares stay fixed for blocks of this many steps, and a block uses the losses
@@ -47,28 +55,25 @@ class ClassPrioritySampler(ClassBalancedSampler):
         combine: str = "add",
         rescale: bool = False,
         alpha: float = 1,
-        signal: str = "score",
+        signal: str | None = None,
         cap: float = 6.9,
         source: str = "train",
         momentum: float = 0,
         update_every: int | None = None,
-        **options: Unpack[BatchOptions],
+        **options: Unpack[ClassOptions],
     ) -> None:
         self.prior_weight = number("prior_weight", prior_weight)
         self.combine = one_of("combine", combine, ("add", "multiply"))
         self.rescale, self.alpha = bool(rescale), number("alpha", alpha)
-        self.signal = one_of("signal", signal, ("score", "loss", "entropy"))
+        self._signal_is_given = signal is not None
+        self.signal = one_of("signal", signal or "relative", SIGNALS)
         self.cap = positive_number("cap", cap)
         self.source = one_of("source", source, ("train", "validation"))
         self.momentum = number("momentum", momentum, most=0.9999)
         super().__init__(data, power, "linear" if mix is None else mix, epochs, **options)
         self._default_mix = mix is None
         self._prior: tuple[Any, Floats] | None = None
-        self._difficulty = (
-            TrainingDifficulty(self.strata, self.signal, self.cap, self.momentum)
-            if source == "train"
-            else ValidationDifficulty(self.strata, self.signal, self.cap)
-        )
+        self._difficulty = self._new_difficulty()
         self.learn_from(self._difficulty, update_every)
 
     def _shares_with_feedback(self, epoch: int) -> Floats:
@@ -82,7 +87,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def prior_probabilities(self) -> Floats:
         """The part that does not depend on feedback."""
-        return self._prior_in(self.epoch)
+        return self._prior_in(self._moment(self.epoch, self.step))
 
     def class_difficulty(self) -> Floats:
         """The part that does: h, with all feedback so far."""
@@ -113,10 +118,22 @@ class ClassPrioritySampler(ClassBalancedSampler):
         names = "prior_weight", "combine", "rescale", "alpha", "signal", "cap", "source", "momentum"
         return {**super().settings(), **{name: getattr(self, name) for name in names}}
 
+    def _new_difficulty(self) -> Difficulty:
+        if self.source == "train":
+            return TrainingDifficulty(self.strata, self.signal, self.cap, self.momentum)
+        return ValidationDifficulty(self.strata, self.signal, self.cap)
+
+    def _adopt_defaults(self, saved: Mapping[str, Any]) -> None:
+        super()._adopt_defaults(saved)
+        if not self._signal_is_given and saved.get("signal") == "score" != self.signal:
+            self.signal = "score"
+            self.feedback = self._difficulty = self._new_difficulty()
+
     def _prior_in(self, epoch: int) -> Floats:
-        if self._prior is None or self._prior[0] != (epoch, self.epochs):
+        moment = epoch, getattr(epoch, "part", None), self.length
+        if self._prior is None or self._prior[0] != moment:
             prior = self.shares(epoch)
-            self._prior = (epoch, self.epochs), prior / prior.sum()
+            self._prior = moment, prior / prior.sum()
         return self._prior[1]
 
     def _mix_at(self, epoch: int) -> float:

@@ -1,19 +1,21 @@
 """A fixed ratio of classes in every batch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import compress
 from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, checksum
+from lightning_sampling.engine.arrays import Array, Floats, checksum
 from lightning_sampling.engine.quotas import normalised, split_whole
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.errors import SamplingError, listing, number, one_of
 from lightning_sampling.labels.encoding import Labels, weights_by_name
 from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.labels.ignoring import ignored_classes
 from lightning_sampling.samplers.base import DeviceOptions
-from lightning_sampling.samplers.stratified import ClassSampler
+from lightning_sampling.samplers.classes import ClassSampler
 
 
 class RatioSampler(ClassSampler):
@@ -39,22 +41,28 @@ class RatioSampler(ClassSampler):
         ratio: float | Mapping[Any, float] = 1,
         *,
         steps_per_epoch: int | str | None = None,
+        ignore: Collection[Any] | None = None,
         **options: Unpack[DeviceOptions],
     ) -> None:
         labels = find_labels(data)
         if isinstance(ratio, Mapping):
-            self._stratum_of_class = np.arange(len(labels.classes))
-            self._weights = weights_by_name("ratio", ratio, labels.classes, labels.class_names)
+            named = ignore is None and any(str(key) in ("-1", "-100") for key in ratio)
+            ignored = ignored_classes(labels, () if named else ignore)
+            self._stratum_of_class = np.arange(len(ignored))
+            self._weights = np.zeros(len(ignored))
+            self._weights[~ignored] = weights_by_name("ratio", ratio, *_kept(labels, ignored))
+        elif isinstance(ratio, str):
+            raise SamplingError(
+                f"ratio={ratio!r} is not valid: write 3 for three common to one rare."
+            )
         else:
-            if isinstance(ratio, str):
-                raise SamplingError(
-                    f"ratio={ratio!r} is not valid: write 3 for three common to one rare."
-                )
-            self._weights = np.array([number("ratio", ratio), 1])
-            self._stratum_of_class = np.ones(len(labels.classes), np.int64)
-            self._stratum_of_class[_negative_class(labels)] = 0
+            ignored = ignored_classes(labels, ignore)
+            self._weights = np.array([number("ratio", ratio), 1, 0][: 2 + ignored.any()])
+            self._stratum_of_class = np.where(ignored, 2, 1)
+            self._stratum_of_class[_negative_class(labels, ignored)] = 0
         steps = None if isinstance(steps_per_epoch, str) else steps_per_epoch
-        super().__init__(labels, steps_per_epoch=steps, **options)
+        ignore = [labels.classes[at] for at in np.flatnonzero(ignored)]
+        super().__init__(labels, ignore=ignore, steps_per_epoch=steps, **options)
         normalised(self._weights, len(self._weights), "ratio")  # Refuses shares that are all 0.
         if isinstance(steps_per_epoch, str):
             self.set_default_steps(self._steps_until(steps_per_epoch))
@@ -86,21 +94,25 @@ class RatioSampler(ClassSampler):
         return math.ceil(float(np.max((sizes + margin) / each_step)) - 1e-9)
 
 
-def _negative_class(labels: Labels) -> int:
+def _kept(labels: Labels, ignored: Array) -> tuple[list[Any], list[str]]:
+    return list(compress(labels.classes, ~ignored)), list(compress(labels.class_names, ~ignored))
+
+
+def _negative_class(labels: Labels, ignored: Array) -> int:
     """The position of the class that a plain number counts.
 
     An id that stands for a name is not the user's 0: taking it for one would invert the ratio
     whenever the rare class sorts first.
     """
-    names = labels.class_names
+    classes, names = _kept(labels, ignored)
     if len(names) < 2:
         raise SamplingError(f"A ratio needs two classes, but every label is {listing(names)}.")
     zeros = [index for index, name in enumerate(names) if name.lower() in ("0", "false")]
     if zeros:
-        return zeros[0]
+        return int(np.flatnonzero(~ignored)[zeros[0]])
     if len(names) == 2:
-        return int(labels.counts.argmax())
-    example = ", ".join(f"{label!r}: 1" for label in (labels.names or labels.classes)[:20])
+        return int(np.where(ignored, 0, labels.counts).argmax())
+    example = ", ".join(f"{label!r}: 1" for label in (names if labels.names else classes)[:20])
     raise SamplingError(
         f"A number as the ratio needs a label 0 or two classes, but there are {len(names)}. "
         f"Give each a share: ratio={{{example}}}."

@@ -1,5 +1,6 @@
 """Repeat-factor sampling, from Gupta et al., "LVIS" (CVPR 2019)."""
 
+from collections.abc import Collection
 from typing import Any, Unpack
 
 from lightning_sampling.labels.finding import find_multilabels
@@ -28,7 +29,8 @@ class RepeatFactorSampler(WeightedSampler):
         rounding: str = "stochastic",
         unlabelled: str = "keep",
         groups: Any = None,
+        ignore: Collection[Any] | None = None,
         **options: Unpack[BatchOptions],
     ) -> None:
-        factors = repeat_factors(find_multilabels(data), threshold, rounding, unlabelled)
+        factors = repeat_factors(find_multilabels(data, ignore), threshold, rounding, unlabelled)
         super().__init__(factors, groups=resolve_groups(groups, data, len(factors)), **options)

@@ -26,4 +26,5 @@ class ShuffleSampler(PlannedSampler):
         self.strata = Strata(np.array([self.size]))
 
     def make_plan(self) -> BatchPlan:
-        return OneStratumPlan(Turns(self.strata, self.seed), self.epoch_shape())
+        shape = self.epoch_shape()
+        return OneStratumPlan(Turns(self.strata, shape), shape)

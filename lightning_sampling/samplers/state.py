@@ -64,14 +64,15 @@ def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     if "blocks" in state:
-        learned = {"validated": state["validated"]}
+        learned = {"validated": state["validated"], "is_measured": state["validated"] >= 0}
         if "weights" in state:
             learned = {"of_samples": state["weights"], "velocities": state["velocities"]}
         state["feedback"] = learned | {"epoch_mean": state["prior_scale"]}
     if state["fingerprint"]["sampler"] == "OwnSourcesSampler":
         defaults = {"replacement": False, "shuffle": True, "repeat": 1}
         state["fingerprint"] = defaults | state["fingerprint"]
-    return state | {"format": 2}
+    # Such a run never reshuffled a circle, and moved its schedules by the epoch alone.
+    return state | {"format": 2, "reshuffles": False, "run_steps": None}
 
 
 def check_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any], replicas: int) -> None:

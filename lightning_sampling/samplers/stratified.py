@@ -6,22 +6,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.arrays import Array, Floats, Ints
+from lightning_sampling.engine.length import RunLength
 from lightning_sampling.engine.plans import BatchPlan, MixedPlan
 from lightning_sampling.engine.quotas import normalised
 from lightning_sampling.engine.rounds import round_length
+from lightning_sampling.engine.schedules import Moment
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Turns
 from lightning_sampling.errors import SamplingError, one_of, warn_about_data, whole_number
 from lightning_sampling.feedback.plan import AdaptivePlan
-from lightning_sampling.feedback.protocol import Feedback, Losses, paired
-from lightning_sampling.labels.encoding import Labels
-from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.feedback.protocol import Feedback, Losses
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.planned import PlannedSampler
-from lightning_sampling.samplers.state import from_stored, to_stored, upgraded
+from lightning_sampling.samplers.state import from_stored, to_stored
 
 _DEFAULT_UPDATE_EVERY = 8
+_PARTS_OF_A_LONE_EPOCH = 100
 
 
 class StratifiedSampler(PlannedSampler):
@@ -29,6 +30,8 @@ class StratifiedSampler(PlannedSampler):
 
     constant_shares = False
     """Set this if `shares` ignores the epoch, and earlier epochs need not be counted through."""
+    left_out: Array | None = None
+    """True for the strata that are never drawn, whatever their `shares`."""
 
     def __init__(self, strata: Strata, size: int, **options: Unpack[BatchOptions]) -> None:
         super().__init__(size, **options)
@@ -40,24 +43,50 @@ class StratifiedSampler(PlannedSampler):
     def shares(self, epoch: int) -> Floats:
         """A weight for each stratum, which depends on nothing but the epoch and `feedback`."""
 
+    @property
+    def follows_a_curve(self) -> bool:
+        """Whether `shares` has a schedule that, in a run of one epoch, moves by step."""
+        return False
+
     def make_plan(self) -> BatchPlan:
         if self.feedback is not None:
             dealer, every = self.make_dealer(), self.update_every
-            return AdaptivePlan(self.feedback, self._shares_in, self.strata, dealer, every)
-        turns = Turns(self.strata, self.seed)
-        return MixedPlan(
-            turns, self.epoch_shape(), self._shares_in, self.constant_shares, self.bundle
-        )
+            plan = AdaptivePlan(self.feedback, self._shares_at, self.strata, dealer, every)
+            plan.blocks.start_epoch(self.epoch, again=False)
+            return plan
+        shape, until = self.epoch_shape(), None if self.constant_shares else self.shares_until
+        return MixedPlan(Turns(self.strata, shape), shape, self._shares_at, until, self.bundle)
+
+    def shares_until(self, epoch: int, step: int) -> int:
+        if self.feedback is not None:
+            return min((step // self.update_every + 1) * self.update_every, len(self))
+        moment, steps = self._moment(epoch, step), self.length.steps
+        if not steps or not isinstance(moment, Moment) or moment.part == moment.parts - 1:
+            return len(self)
+        return -(-(moment.part + 1) * steps // moment.parts)
 
     def stratum_probabilities(self) -> Floats:
-        """With all feedback so far."""
-        if self.feedback is None:
-            return super().stratum_probabilities()
-        self.wait_for_losses()
-        return self._shares_in(self.epoch)
+        """With all feedback so far; without feedback, the mean over this epoch."""
+        if self.feedback is not None:
+            self.wait_for_losses()
+            return self._shares_at(self.epoch, self.step)
+        step, mean = 0, np.zeros(1)
+        while step < len(self):
+            start, step = step, self.shares_until(self.epoch, step)
+            mean = mean + self.plan.shares(self.epoch, start) * ((step - start) / len(self))
+        return mean
 
-    def _shares_in(self, epoch: int) -> Floats:
-        return normalised(self._shares_with_feedback(epoch), len(self.strata), type(self).__name__)
+    def _moment(self, epoch: int, step: int) -> int:
+        if epoch or not (steps := self.length.steps) or not self.follows_a_curve:
+            return epoch
+        parts = min(steps, _PARTS_OF_A_LONE_EPOCH)
+        return Moment(epoch, min(step * parts // steps, parts - 1), parts)
+
+    def _shares_at(self, epoch: int, step: int) -> Floats:
+        shares = self._shares_with_feedback(self._moment(epoch, step))
+        if self.left_out is not None:
+            shares = np.where(self.left_out, 0, shares)
+        return normalised(shares, len(self.strata), type(self).__name__)
 
     def _shares_with_feedback(self, epoch: int) -> Floats:
         return self.shares(epoch)
@@ -89,27 +118,47 @@ class StratifiedSampler(PlannedSampler):
             plan.settle()
             plan.observe(Losses(values, strata, indices, np.zeros(len(values), np.int64)))
 
-    def prepare(self, epochs: int | None, prefetch: int) -> None:
-        super().prepare(epochs, prefetch)
+    def prepare(self, length: RunLength, prefetch: int) -> None:
+        super().prepare(length, prefetch)
         if (plan := self.adaptive_plan) and not self._update_every_is_set and not plan.blocks:
             self._set_update_every(max(self.update_every, prefetch))
             plan.update_every = self.update_every
 
     def state_dict(self) -> dict[str, Any]:
-        learned: dict[str, Any] = (
-            to_stored(self.adaptive_plan.state_dict()) if self.adaptive_plan else {}
-        )
-        return super().state_dict() | learned
+        if not (plan := self.adaptive_plan):
+            return super().state_dict()
+        learned: dict[str, Any] = to_stored(plan.state_dict())
+        return super().state_dict() | learned | {"strata": self._stratum_names()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        if plan := self.adaptive_plan:
-            plan.load_state_dict(from_stored(upgraded(state)))
-            self.learn_from(plan.feedback, plan.update_every)
+    def take_over(self, state: Mapping[str, Any], rows: Ints | None = None) -> None:
+        if (plan := self.adaptive_plan) and "feedback" in state:
+            old = {name: position for position, name in enumerate(state["strata"])}
+            strata = np.array([old.get(name, -1) for name in self._stratum_names()])
+            size, numbers = state["fingerprint"]["samples"], np.arange(self.size)
+            samples = np.where(numbers < size, numbers, -1) if rows is None else rows
+            moves = {(len(old), len(strata)): strata, (size, self.size): samples}
+            state = {**state, **to_stored(plan.renumbered(from_stored(state), moves))}
+        super().take_over(state)
+
+    def _stratum_names(self) -> list[str]:
+        return list(map(str, range(len(self.strata))))
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        super()._restore(state)
+        if self.feedback is not None and "feedback" in state:
+            self.learn_from(self.feedback, state["update_every"])
+            assert self.adaptive_plan is not None
+            self.adaptive_plan.load_state_dict(from_stored(state))
 
     def _set_update_every(self, steps: int) -> None:
         self.update_every = whole_number("update_every", steps)
         self.block_steps = self.max_prefetch = self.update_every
+
+    def set_length(self, length: RunLength) -> None:
+        plan = vars(self).get("plan")
+        super().set_length(length)
+        if isinstance(plan, AdaptivePlan):  # It reads the schedule as it goes.
+            self.plan = plan
 
     def _before_jump(self, epoch: int, step: int) -> None:
         if plan := self.adaptive_plan:
@@ -118,41 +167,4 @@ class StratifiedSampler(PlannedSampler):
                 name = type(self).__name__
                 warn_about_data(f"{name} had no feedback for a whole epoch: see report_losses.")
             plan.jump(epoch, step)
-
-
-class ClassSampler(StratifiedSampler):
-    """A `StratifiedSampler` whose strata are the classes of a dataset, or of its labels."""
-
-    def __init__(self, data: Any, **options: Unpack[BatchOptions]) -> None:
-        labels = find_labels(data)
-        super().__init__(self._stratify(labels), len(labels), **options)
-        self.classes, self.class_names = labels.classes, labels.class_names
-        self.class_counts = labels.counts
-        self.labels_fingerprint = labels.fingerprint
-
-    def class_probabilities(self) -> Floats:
-        """The chance that a draw is of each class, in the order of `classes`."""
-        return self._by_class(self.stratum_probabilities())
-
-    def batch_probabilities(self, step: int) -> Floats:
-        """The class probabilities that a step of this epoch was drawn with."""
-        return self._by_class(self.plan.shares(self.epoch, step))
-
-    def report_validation(self, values: Any, labels: Any) -> None:
-        found = find_labels(labels)
-        _, losses = paired(found.codes, "labels", values)
-        position = {label: index for index, label in enumerate(self.classes)}
-        codes = np.array([position.get(label, -1) for label in found.classes])[found.codes]
-        if not (known := np.flatnonzero(codes >= 0)).size:
-            raise SamplingError("No validation label is a training class: label both alike.")
-        self.observe_now(losses[known], self._stratum_of_class[codes[known]], known)
-
-    def settings(self) -> dict[str, Any]:
-        return {"labels": self.labels_fingerprint}
-
-    def _stratify(self, labels: Labels) -> Strata:
-        self._stratum_of_class = np.arange(len(labels.classes))
-        return Strata.from_codes(labels.codes, len(labels.classes))
-
-    def _by_class(self, shares: Floats) -> Floats:
-        return shares
+        super()._before_jump(epoch, step)

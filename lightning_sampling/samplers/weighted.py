@@ -1,5 +1,6 @@
 """One weight a sample."""
 
+from collections.abc import Collection
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -17,6 +18,7 @@ from lightning_sampling.labels.finding import (
     find_weights,
     is_plain_values,
 )
+from lightning_sampling.labels.ignoring import ignored_classes
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.planned import PlannedSampler
 
@@ -82,11 +84,17 @@ class WeightedSampler(PlannedSampler):
 
     @classmethod
     def inverse_frequency(
-        cls, data: Any, replacement: bool = False, **options: Unpack[BatchOptions]
+        cls,
+        data: Any,
+        replacement: bool = False,
+        ignore: Collection[Any] | None = None,
+        **options: Unpack[BatchOptions],
     ) -> Self:
         """Weigh each sample by one over the size of its class."""
         labels = find_labels(data)
-        return cls((1 / labels.counts)[labels.codes], replacement, **options)
+        return cls(
+            (~ignored_classes(labels, ignore) / labels.counts)[labels.codes], replacement, **options
+        )
 
     def make_plan(self) -> BatchPlan:
         return self._weights.plan(self.epoch_shape(), self.replacement)

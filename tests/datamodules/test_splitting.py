@@ -1,3 +1,5 @@
+from functools import partial
+
 import datasets
 import numpy as np
 import pytest
@@ -28,3 +30,20 @@ def test_times_as_text_must_be_iso():
 def test_copies_cannot_straddle_a_split():
     with pytest.raises(ls.SamplingError, match="repeats samples"):
         ls.SplitDataModule(ls.RepeatDataset(numbered(), 2), batch_size=2).setup("fit")
+
+
+WEIGHTS, GROUPS = np.arange(60) % 4 == 0, np.arange(60) % 2
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        partial(ls.WeightedSampler, WEIGHTS),
+        partial(ls.WeightedSampler, weights=WEIGHTS.tolist(), groups=GROUPS),
+        lambda data, **options: ls.WeightedSampler(WEIGHTS, **options),
+    ],
+)
+def test_columns_of_the_whole_dataset_follow_the_split(sampler):
+    data = ls.SplitDataModule(numbered(), sampler=sampler, batch_size=6, transform=abs)
+    drawn = {row for rows, _ in data.train_dataloader() for row in rows.tolist()}
+    assert drawn == {row for row in data.rows("train") if WEIGHTS[row]}

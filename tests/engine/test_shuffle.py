@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy.stats import chisquare
 
-from lightning_sampling.engine.shuffle import hashed, permute
+from lightning_sampling.engine.shuffle import hashed, permute, unpermute
 
 
 @given(size=st.integers(1, 70_000), key=st.integers(0, 2**32 - 1))
@@ -33,3 +33,9 @@ def test_tail_classes_shuffle_uniformly(size):
 def test_every_place_is_equally_likely(size):
     keys = hashed(1, np.arange(100_000))
     assert chisquare(np.bincount(permute(np.full(len(keys), size - 1), size, keys))).pvalue > 1e-3
+
+
+@given(size=st.integers(1, 40) | st.integers(1, 2**31 - 1), key=st.integers(0, 2**32 - 1))
+def test_unpermute_is_the_inverse(size, key):
+    positions = np.arange(max(size - 500, 0), size)
+    assert np.array_equal(unpermute(permute(positions, size, key), size, key), positions)

@@ -10,11 +10,11 @@ from lightning_sampling.engine.weights import Weighted
 
 
 def turns(owners):
-    return Turns(Strata.from_codes(owners, owners.max() + 1), seed=0)
+    return Turns(Strata.from_codes(owners, owners.max() + 1), Shape(1, 1, seed=0))
 
 
 def epochs_of(stream, classes, steps, count):
-    plan = MixedPlan(stream, Shape(steps, 6, 0), lambda _: np.ones(classes) / classes, True, 1)
+    plan = MixedPlan(stream, Shape(steps, 6, 0), lambda *_: np.ones(classes) / classes)
     column = np.arange(steps)[:, None]
     return [plan.draw(epoch, column, np.arange(6) + 0 * column) for epoch in range(count)]
 

@@ -73,6 +73,27 @@ def steps_of(name, ranks, passes):
             yield list(batches)
 
 
+class Transformed(ls.ArrayDataset):
+    target_transform = bool
+
+
+_UNLABELLED = ls.ArrayDataset(np.arange(185), np.where(LABELS == 3, -100, LABELS))
+LOADERS = {
+    name: partial(ls.SamplingLoader, dataset, sampler, batch_size=12)
+    for name, dataset, sampler in [
+        ("target transform", Transformed(np.arange(185), LABELS), ls.ClassBalancedSampler),
+        ("ignore label", _UNLABELLED, ls.RatioSampler),
+        ("ignore label, cbgs", _UNLABELLED, partial(ls.CBGSSampler, steps_per_epoch=9)),
+        ("ignore label, weighted", _UNLABELLED, ls.WeightedSampler.inverse_frequency),
+    ]
+}
+"""Labels whose reading differs between releases."""
+
+
+def rows_of(batches):
+    return [rows.tolist() for rows, _ in batches]
+
+
 FITS = {
     "priority": partial(ls.ClassPrioritySampler, update_every=2, momentum=0.5, alpha=3),
     "validated": partial(ls.ClassPrioritySampler, source="validation", combine="multiply"),

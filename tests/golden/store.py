@@ -36,6 +36,15 @@ def store_samplers(folder):
     torch.save(stored, folder / "samplers.pt")
 
 
+def store_loaders(folder):
+    stored = {}
+    for name, make in cases.LOADERS.items():
+        batches = iter(loader := make())
+        next(batches)
+        stored[name] = {"state": loader.state_dict(), "after": cases.rows_of([*batches, *loader])}
+    torch.save(stored, folder / "loaders.pt")
+
+
 def store_fits(folder):
     """Lightning's own checkpoints: in mid-epoch, after a last batch, and at an epoch's end."""
     results = {}
@@ -101,5 +110,6 @@ if __name__ == "__main__":
     for part in ("fits", "runs"):
         (root / part).mkdir(parents=True)
     store_samplers(root)
+    store_loaders(root)
     store_fits(root / "fits")
     store_runs(root / "runs")

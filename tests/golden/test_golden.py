@@ -6,6 +6,7 @@ import io
 import json
 import re
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,33 +16,58 @@ from lightning_sampling.app.predict import predict
 from tests.app.helpers import trained, weights
 from tests.golden import cases
 
-STORED = Path(__file__).parent / "format_1"
-SAMPLERS = torch.load(STORED / "samplers.pt", weights_only=True)
+FORMATS = sorted(Path(__file__).parent.glob("format_*"))
 MANUAL = dict(
     re.findall(
-        r"^# (\S+\.md)\n(.*?)(?=^# \S+\.md\n|\Z)", (STORED / "manual.txt").read_text(), re.S | re.M
+        r"^# (\S+\.md)\n(.*?)(?=^# \S+\.md\n|\Z)",
+        (FORMATS[0] / "manual.txt").read_text(),
+        re.S | re.M,
     )
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:Be aware that when", "ignore:The dirpath has")
 
 
+@pytest.fixture(params=FORMATS, ids=lambda path: path.name)
+def stored(request):
+    return request.param
+
+
+@cache
+def load(path):
+    return torch.load(path, weights_only=True)
+
+
 @pytest.mark.parametrize(("name", "world"), cases.SAMPLER_CASES)
-def test_a_stored_state_is_followed_by_the_same_batches(name, world):
-    stored, ranks = SAMPLERS[f"{name} on {world}"], cases.ranks_of(name, world)
+def test_a_stored_state_is_followed_by_the_same_batches(stored, name, world, monkeypatch):
+    monkeypatch.setenv("PL_GLOBAL_SEED", "9")
+    case, ranks = load(stored / "samplers.pt")[f"{name} on {world}"], cases.ranks_of(name, world)
     for sampler in ranks:
-        sampler.load_state_dict(stored["state"])
-    assert list(cases.steps_of(name, ranks, passes=2)) == stored["after"].tolist()
+        sampler.load_state_dict(case["state"])
+    again = cases.ranks_of(name, world)  # What it keeps from that run survives another resume.
+    for sampler in again:
+        sampler.load_state_dict(ranks[0].state_dict())
+    for resumed in (ranks, again):
+        assert list(cases.steps_of(name, resumed, passes=2)) == case["after"].tolist()
 
 
 @pytest.mark.parametrize(("name", "world"), cases.SAMPLER_CASES)
-def test_a_new_run_draws_the_stored_batches(name, world):
-    stored = SAMPLERS[f"{name} on {world}"]
+def test_a_new_run_draws_the_batches_of_the_latest_format(name, world):
+    case = load(FORMATS[-1] / "samplers.pt")[f"{name} on {world}"]
     drawn = list(cases.steps_of(name, cases.ranks_of(name, world), passes=3))
-    assert drawn == stored["before"].tolist() + stored["after"].tolist()
+    assert drawn == case["before"].tolist() + case["after"].tolist()
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("fits/*.ckpt")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("name", cases.LOADERS)
+def test_a_stored_loader_keeps_its_reading_of_the_labels(stored, name):
+    case, loader = load(stored / "loaders.pt")[name], cases.LOADERS[name]()
+    loader.load_state_dict(case["state"])
+    assert cases.rows_of([*loader, *loader]) == case["after"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("*/fits/*.ckpt")), ids=lambda path: path.stem
+)
 def test_a_trainer_checkpoint_ends_as_its_unbroken_run(path):
     name, done, _ = path.stem.split("-")
     unbroken = json.loads((path.parent / "unbroken.json").read_text())[name]
@@ -52,8 +78,8 @@ def test_a_trainer_checkpoint_ends_as_its_unbroken_run(path):
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
-    shutil.copytree(STORED / "runs", tmp_path / "runs")
+def runs(stored, tmp_path, monkeypatch):
+    shutil.copytree(stored / "runs", tmp_path / "runs")
     monkeypatch.chdir(tmp_path / "runs" / "inputs")
     return tmp_path / "runs"
 
@@ -81,7 +107,9 @@ def test_a_stored_run_trains_on_to_the_same_weights(runs, name):
 
 
 @pytest.mark.parametrize("page", MANUAL)
-def test_the_released_manuals_python_still_runs(runs, page):
+def test_the_released_manuals_python_still_runs(tmp_path, monkeypatch, page):
+    shutil.copy(FORMATS[0] / "runs/inputs/claims.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
     with contextlib.redirect_stdout(io.StringIO()):
         exec(MANUAL[page], names := {})
     assert names.keys() & {"data", "sampler", "labels"}

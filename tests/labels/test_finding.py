@@ -121,3 +121,36 @@ def test_a_number_never_means_a_position_among_classes_named_by_numbers():
     data = ls.ArrayDataset(np.array([0, 0, 1]), classes=["1", "2"])
     with pytest.raises(ls.SamplingError, match="names 0, which is not among '1', '2'"):
         ls.RatioSampler(data, {0: 3, 1: 1}, batch_size=4)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda digit: int(digit == 8),
+        lambda digit: torch.tensor([digit == 8], dtype=torch.float32),
+        lambda digit: torch.eye(2)[int(digit == 8)],
+    ],
+)
+def test_a_target_transform_decides_the_classes(transform):
+    digits = np.arange(60) % 10
+    data = Subset(Unreadable(60, targets=digits, target_transform=transform), range(50))
+    for make in (ls.ClassBalancedSampler, ls.CBGSSampler):
+        assert {sum(digits[batch] == 8) for batch in make(data, batch_size=10)} == {5}
+
+
+def test_a_transform_that_keeps_the_classes_keeps_their_names():
+    data = Unreadable(2, targets=[1, 0], classes=["cat", "dog"], target_transform=torch.tensor)
+    assert ls.find_labels(data).names == ["cat", "dog"]
+
+
+def test_hugging_face_columns_serve_as_labels_groups_and_weights():
+    columns = {"y": [0] * 6 + [1] * 2, "site": list("aabbaabb"), "w": [0.0] * 7 + [2.0]}
+    data = datasets.Dataset.from_dict(columns | {"tags": [[0]] * 7 + [[0, 1]]})
+    loader = ls.SamplingLoader(data, ls.RatioSampler, labels=data["y"], batch_size=4)
+    assert [int(batch["y"].sum()) for batch in loader] == [2, 2]
+    assert list(ls.WeightedSampler(data["w"], batch_size=8)) == [[7] * 8]
+    for sampler in (
+        ls.GroupSampler(data["site"], batch_size=2),
+        ls.RepeatFactorSampler(data["tags"], 0.5, groups=data["site"], batch_size=2),
+    ):
+        assert {len({columns["site"][row] for row in batch}) for batch in sampler} == {1}

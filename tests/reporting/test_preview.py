@@ -1,9 +1,11 @@
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import lightning_sampling as ls
+from tests.helpers import LABELS, numbered
 
 
 def test_preview_is_short_for_many_classes_and_warns():
@@ -21,3 +23,15 @@ def test_preview_opens_no_source():
     preview = data.preview()
     assert (preview.names, preview.repeats.round(2).tolist()) == (["big", "small"], [0.56, 5])
     assert preview.epochs_to_see_all.tolist() == [2, 1]
+
+
+def test_class_weights_given_as_sample_weights_are_refused_with_the_cure():
+    data = ls.SamplingDataModule(
+        numbered(), sampler=partial(ls.WeightedSampler, [1, 9]), batch_size=2
+    )
+    for preview in (
+        data.preview,
+        lambda: ls.Preview.of(ls.WeightedSampler([1, 9], batch_size=2), LABELS),
+    ):
+        with pytest.raises(ls.SamplingError, match=r"covers 2 samples.*RatioSampler"):
+            preview()

@@ -1,6 +1,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
@@ -74,3 +75,16 @@ def test_a_frameworks_lagging_count_of_passes_rewinds_nothing():
         sampler.sampler.set_epoch(0)
         list(sampler)
         assert sampler.epoch == expected
+
+
+def test_the_seed_is_lightnings_global_one_unless_given_or_saved(monkeypatch):
+    def first(**options):
+        return next(iter(ls.WeightedSampler(np.arange(60), batch_size=6, **options)))
+
+    sampler = ls.WeightedSampler(np.arange(60), batch_size=6)
+    steps = [(batch, sampler.state_dict()) for batch in sampler]
+    monkeypatch.setenv("PL_GLOBAL_SEED", "5")
+    assert first() == first(seed=5) != first(seed=0) == steps[0][0]
+    resumed = ls.WeightedSampler(np.arange(60), batch_size=6)
+    resumed.load_state_dict(steps[2][1])
+    assert list(resumed) == [batch for batch, _ in steps[3:]]

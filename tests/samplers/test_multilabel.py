@@ -45,3 +45,9 @@ def test_cbgs_with_an_absent_class_shows_every_majority_sample():
     assert sampler.classes == [0, 1]
     assert counts[9:].min() >= 1
     assert counts[-1] == counts[9:-1].sum()
+
+
+@pytest.mark.parametrize("form", [np.array, torch.tensor, lambda masks: list(np.array(masks))])
+def test_masks_are_refused_with_the_cure(form):
+    with pytest.raises(ls.SamplingError, match=r"segmentation mask.*np\.unique"):
+        ls.RepeatFactorSampler(form([[[0, 1], [1, 2]]] * 4), 0.1, batch_size=2)

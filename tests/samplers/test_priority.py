@@ -19,7 +19,9 @@ def losses_of(batch, step):
 
 @pytest.mark.parametrize("case", REFERENCE["cases"], ids=lambda case: case["name"])
 def test_reference_probabilities(case):
-    sampler = getattr(ls, case["sampler"])(REFERENCE["labels"], batch_size=12, **case["options"])
+    signal = {"signal": "score"} if case["sampler"] == "ClassPrioritySampler" else {}
+    options = signal | case["options"]
+    sampler = getattr(ls, case["sampler"])(REFERENCE["labels"], batch_size=12, **options)
     assert sampler.class_probabilities() == pytest.approx(case["probabilities"], abs=1e-6)
     for step in case["steps"]:
         getattr(sampler, step["call"])(*step["args"])
@@ -99,12 +101,12 @@ def test_no_class_starves_and_sums_do_not_drift():
     assert sampler.prior_probabilities() == pytest.approx([1 / 3] * 3)
 
 
-def test_an_absent_class_keeps_its_difficulty_across_epochs():
+def test_an_absent_class_keeps_its_difficulty_and_one_never_seen_is_average():
     sampler = make(source="validation", signal="loss", cap=2)
     sampler.reset_priority([0.2, 0.6, 1.0], [0, 0, 1])
     sampler.set_epoch(1)
     sampler.reset_priority([0.5], [1])
-    assert sampler.class_difficulty() == pytest.approx([0.2, 0.25, 1])
+    assert sampler.class_difficulty() == pytest.approx([0.2, 0.25, 0.225])
 
 
 def format_1_run(sampler):
@@ -129,3 +131,29 @@ def test_a_subclasss_shares_are_the_prior():
     sampler = Tilted(LABELS, combine="multiply", signal="loss", cap=1, batch_size=6)
     sampler.update_weights(np.arange(60), np.where(LABELS == 2, 0.5, 1))
     assert sampler.class_probabilities() == pytest.approx([1 / 3] * 3)
+
+
+def shares_after(losses_of_classes, source="train", **options):
+    sampler = make(source=source, mix=1, combine="multiply", **options)
+    for _ in range(3):
+        for batch in sampler:
+            sampler.report_losses(np.take(losses_of_classes, LABELS[batch]))
+        if source == "validation":
+            sampler.reset_priority(np.take(losses_of_classes, LABELS), LABELS)
+    return sampler.class_probabilities()
+
+
+@pytest.mark.parametrize("source", ["train", "validation"])
+def test_feedback_acts_at_any_scale(source):
+    usual = shares_after([0.3, 3, 0.3], source)
+    assert usual[1] > 2 * usual[2]
+    for scale in (1e3, 1e-4):
+        assert shares_after(np.array([0.3, 3, 0.3]) * scale, source) == pytest.approx(usual, 1e-3)
+    negative = shares_after([-5, -1, -5], source)
+    assert negative[1] > 2 * negative[2]
+
+
+@pytest.mark.parametrize("source", ["train", "validation"])
+def test_losses_that_are_all_nan_stop_the_run(source):
+    with pytest.raises(ls.SamplingError, match="is NaN or infinite, so the sampler can learn"):
+        shares_after([np.nan] * 3, source)

@@ -1,22 +1,28 @@
 """The callback that feeds the sampler, moves it across epochs, and keeps it in checkpoints."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.integrations.lightning import private
+from lightning_sampling.integrations.lightning.loaders import EvaluationLoader
+from lightning_sampling.integrations.lightning.private import fit_loop
+from lightning_sampling.integrations.lightning.private.uneven_shards import UnevenShards
 from lightning_sampling.integrations.lightning.ranks import (
-    check_ranks_agree,
+    check_samplers_agree,
     data_parallel_group,
-    gather_objects,
 )
+from lightning_sampling.integrations.lightning.reported import ValidationLosses, per_sample_values
+from lightning_sampling.integrations.lightning.resuming import Progress, hand_over
+from lightning_sampling.integrations.lightning.signals import HeldSignals
 from lightning_sampling.integrations.lightning.trainers import (
     datamodule_of,
     evaluation_loaders,
@@ -24,7 +30,6 @@ from lightning_sampling.integrations.lightning.trainers import (
     training_sampler,
 )
 from lightning_sampling.samplers.base import GlobalBatchSampler
-from lightning_sampling.samplers.evaluation import EvaluationSampler
 
 CHECKPOINT_KEY = "lightning_sampling"
 """The sampler's state has a key of its own, which no renamed class can lose."""
@@ -40,8 +45,12 @@ class SamplingCallback(Callback):
         self.sampler: GlobalBatchSampler | None = None
         self._saved: Mapping[str, Any] | None = None
         self._saw_setup = False
-        self._validated = False
-        self._validation: list[tuple[torch.Tensor, Any]] = []
+        self._rows: Ints | None = None
+        self._progress = Progress()
+        self._signals: HeldSignals | None = None
+        self._validates_in_step = False
+        self._evaluation = ExitStack()
+        self._validation: ValidationLosses | None = None
 
     @classmethod
     def attach(cls, trainer: Trainer) -> None:
@@ -66,6 +75,7 @@ class SamplingCallback(Callback):
     ) -> None:
         if trainer.state.fn == TrainerFn.FITTING:
             self._saved = checkpoint.get(CHECKPOINT_KEY)
+        fit_loop.drop_empty_loader_states(checkpoint)
         data = datamodule_of(trainer)
         if (key := getattr(data, "checkpoint_key", None)) in checkpoint:
             data.load_state_dict(checkpoint[key])
@@ -75,37 +85,39 @@ class SamplingCallback(Callback):
     ) -> None:
         if key := getattr(datamodule_of(trainer), "checkpoint_key", None):
             checkpoint[key] = datamodule_of(trainer).state_dict()
-        if self._saved is not None:  # Loaded, but training has not started.
+        fit_loop.drop_empty_loader_states(checkpoint)
+        self._catch_up(trainer)
+        if self._saved is not None:  # Loaded, but training has not gone on.
             checkpoint[CHECKPOINT_KEY] = self._saved
-        elif self.sampler is not None:
-            self._write_position(trainer, checkpoint, self.sampler)
-            if self.sampler.epoch or self.sampler.step:
-                checkpoint[CHECKPOINT_KEY] = self.sampler.state_dict()
+        elif (sampler := self.sampler) is not None:
+            together = self._signals is not None  # After an exception, a rank may be alone.
+            loop = self._progress.save(trainer, checkpoint, sampler, together)
+            if sampler.epoch or sampler.step:
+                rows = None if self._rows is None else torch.from_numpy(self._rows)
+                checkpoint[CHECKPOINT_KEY] = sampler.state_dict() | {"loop": loop, "rows": rows}
 
-    def _write_position(
-        self, trainer: Trainer, checkpoint: dict[str, Any], sampler: GlobalBatchSampler
-    ) -> None:
-        epoch, step = sampler.epoch, sampler.step
-        closed = private.epochs_closed(trainer) > epoch
-        last = step >= trainer.num_training_batches or (closed and trainer.is_last_batch)
-        # Like Lightning, go straight on from a last batch, unless the sampler needs its validation.
-        finish = self._validated or trainer.validating or sampler.loss_source == "validation"
-        if last and (closed or not finish):
-            epoch, step, last = epoch + 1, 0, False
-        validate = step > 0 and not self._validated
-        private.write_position(checkpoint, epoch, step, last=last, validate=validate)
+    def _catch_up(self, trainer: Trainer) -> None:
+        """A loader may attach this callback after Lightning has read the checkpoint."""
+        if not self._saw_setup and trainer.state.fn == TrainerFn.FITTING:
+            self._saw_setup = True
+            if trainer.ckpt_path and (trainer.global_step or private.batches_done(trainer)):
+                # Lightning has just loaded this very file, as safely as the user asked it to.
+                checkpoint = trainer.strategy.load_checkpoint(trainer.ckpt_path, weights_only=False)
+                self._saved = checkpoint.get(CHECKPOINT_KEY)
 
     # Training
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._saw_setup and trainer.ckpt_path and trainer.global_step:
-            # Attached from train_dataloader, after Lightning had read the checkpoint.
-            self._saved = trainer.strategy.load_checkpoint(trainer.ckpt_path).get(CHECKPOINT_KEY)
-        self._follow(trainer)
-        if self.sampler is not None and self._saved is not None:
-            self.sampler.load_state_dict(self._saved)
-        self._saved = None
-        if self._listening(trainer) is not None and not trainer.enable_validation:
+        if training_sampler(trainer) is not None:
+            self._signals = HeldSignals(trainer)
+            fit_loop.call_between_steps(trainer, partial(self._between_steps, trainer))
+        self._catch_up(trainer)
+        if self._saved is not None and "loop" in self._saved:
+            fit_loop.reload_as_in(trainer, self._saved["loop"]["loaders_epoch"])
+        self._follow(trainer, self._saved)
+        if self.sampler is None:
+            self._saved = None
+        elif self.sampler.loss_source == "validation" and not trainer.enable_validation:
             raise SamplingError(
                 "source='validation' needs a validation set and a validation_step, and "
                 "limit_val_batches above 0. Add them, or use source='train'."
@@ -113,53 +125,124 @@ class SamplingCallback(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._follow(trainer)
-        self._validated = False
-        if self.sampler is not None:
-            self.sampler.cursor.seek(trainer.current_epoch, 0)
+        if (sampler := self.sampler) is None:
+            return
+        is_second = trainer.current_epoch == 1 and (self._saved is None or not self._saved["epoch"])
+        if is_second and trainer.max_steps > 0 and not pl_module.automatic_optimization:
+            # Only now is it known how often the model steps its optimisers.
+            steps_a_batch = trainer.global_step / trainer.num_training_batches
+            sampler.set_length(run_length(trainer, len(sampler), steps_a_batch))
+        sampler.cursor.seek(trainer.current_epoch, 0)
+        self._progress.owe(trainer, "nothing")
+        self._resume(trainer, is_mid_epoch=False)
+        self._deliver_signals(trainer)
+
+    def _between_steps(self, trainer: Trainer) -> bool:
+        if self._resume(trainer, is_mid_epoch=True):
+            return False
+        if self.sampler is not None and self.sampler.step:
+            self._deliver_signals(trainer)
+        return True
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        self._evaluation.close()
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._validated = False
         if (sampler := self.sampler) is None:
             return
+        sampler.cursor.commit(batch_idx)
+        self._progress.owe(trainer, "validation")
         # Under manual optimisation, returning nothing is the norm and does not mean "skipped".
         first = trainer.fit_loop.total_batch_idx == 0 and not pl_module.automatic_optimization
         wanted = sampler.loss_source == "train" and (bool(outputs) or first)
-        values = _per_sample(outputs, sampler, "training_step") if wanted else None
-        sampler.cursor.commit(batch_idx)
-        sampler.report_losses(values)
+        sampler.report_losses(
+            per_sample_values(outputs, sampler, "training_step") if wanted else None
+        )
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.sampler is not None:
-            self.sampler.cursor.waits_for_commit = False
+        if self._signals is not None:
+            self._signals.deliver()
+            self._progress.end_fit(trainer)
+            self._signals.release()
+        self._leave_fit(trainer)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        self.on_train_end(trainer, pl_module)
+        if self._signals is not None and self._signals.is_delivering:
+            self._progress.end_fit(trainer)  # Every rank has raised this.
+        self._evaluation.close()
+        self._leave_fit(trainer)  # Signals stay held while others save; Lightning then frees them.
 
-    def _follow(self, trainer: Trainer) -> None:
-        """Take up the current loader's sampler. A rebuilt one inherits the old state."""
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._evaluation.close()
+        self._leave_fit(trainer)
+
+    def _leave_fit(self, trainer: Trainer) -> None:
+        self._signals = self._validation = None
+        fit_loop.stop_calling_between_steps(trainer)
+        if self.sampler is not None:
+            self.sampler.cursor.waits_for_commit = False
+
+    def _resume(self, trainer: Trainer, is_mid_epoch: bool) -> bool:
+        saved, self._saved = self._saved, None
+        if saved is None or "loop" not in saved:  # In format 1, the counters say what is owed.
+            return False
+        return self._progress.resume(trainer, saved["loop"], is_mid_epoch)
+
+    def _deliver_signals(self, trainer: Trainer) -> None:
+        """Not within an accumulation, whose gradients each rank has its own of."""
+        step = 0 if self.sampler is None else self.sampler.step
+        is_whole = (
+            step % trainer.accumulate_grad_batches == 0 or step >= trainer.num_training_batches
+        )
+        if self._signals is not None and is_whole:
+            self._signals.deliver()
+
+    def _follow(self, trainer: Trainer, saved: Mapping[str, Any] | None = None) -> None:
+        """Take up the current loader's sampler, and give it the saved state or its forerunner's."""
         old, new = self.sampler, training_sampler(trainer)
-        self.sampler = new
-        if new is not None:
-            new.cursor.waits_for_commit = True
-        if new is None or new is old:
-            return
-        check_ranks_agree(trainer, new.fingerprint())
-        new.route = Route(data_parallel_group(trainer), trainer.strategy.root_device)
-        new.prepare(run_length(trainer, len(new)), prefetch=0)
-        if old is not None and trainer.global_step and old.fingerprint() == new.fingerprint():
-            new.load_state_dict(old.state_dict())
+        if new is not None and (new is not old or saved is not None):
+            check_samplers_agree(trainer, new)
+            new.prepare(run_length(trainer, len(new)), prefetch=0)
+            self._rows = hand_over(trainer, saved, old, self._rows)
+        self.sampler = sampler = training_sampler(trainer)
+        if sampler is not None:
+            sampler.route = Route(data_parallel_group(trainer), trainer.strategy.root_device)
+            sampler.cursor.waits_for_commit = True
 
     # Evaluation
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        private.allow_uneven_shards(trainer)
-        self._validation = []
-        if self.sampler is not None:
-            self.sampler.wait_for_losses()  # No gather may end while validation forks its workers.
+        self.on_test_start(trainer, pl_module)
+        if trainer.state.fn != TrainerFn.FITTING:
+            return
+        sampler = self.sampler
+        if trainer.sanity_checking:  # It only tests what is reported.
+            sampler = getattr(datamodule_of(trainer), "sampler", None)
+        elif sampler is not None:
+            sampler.wait_for_losses()  # No gather may end while validation forks its workers.
+            self._progress.start_validation(trainer)
+        # Only our loaders are sure to give every rank as many batches.
+        ours = all(isinstance(loader, EvaluationLoader) for loader in evaluation_loaders(trainer))
+        self._validates_in_step = ours or trainer.world_size == 1
+        listens = isinstance(sampler, GlobalBatchSampler) and sampler.loss_source == "validation"
+        self._validation = ValidationLosses(trainer, sampler) if sampler and listens else None
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._validates_in_step:
+            self._deliver_signals(trainer)
 
     def on_validation_batch_end(
         self,
@@ -170,60 +253,19 @@ class SamplingCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if (sampler := self._listening(trainer)) is None:
-            return
-        loader = evaluation_loaders(trainer)[dataloader_idx]
-        if not isinstance(getattr(loader, "sampler", None), EvaluationSampler):
-            raise SamplingError(
-                "source='validation' needs val_dataloader to be an EvaluationLoader."
-            )
-        rows, labels = loader.sampler.rows(batch_idx), loader.labels
-        values = _per_sample(outputs, sampler, "validation_step", len(rows))
-        classes = [labels.classes[code] for code in labels.codes[rows.start : rows.stop].tolist()]
-        self._validation.append((values.detach().float(), classes))
-
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.state.fn != TrainerFn.FITTING or trainer.sanity_checking:
-            return
-        self._validated = True
-        sampler = self._listening(trainer)
-        if sampler is None or private.is_parting_validation(trainer):
-            return
-        own = [(values.cpu().numpy(), classes) for values, classes in self._validation]
-        batches = [batch for rank in gather_objects(trainer, own) for batch in rank]
-        labels = [label for _, classes in batches for label in classes]
-        sampler.report_validation(np.concatenate([values for values, _ in batches]), labels)
-
-    def _listening(self, trainer: Trainer) -> GlobalBatchSampler | None:
-        """The sampler, if it feeds on validation. The sanity check only tests what is reported."""
-        if trainer.state.fn != TrainerFn.FITTING:
-            return None
-        early = getattr(datamodule_of(trainer), "sampler", None)
-        sampler = early if trainer.sanity_checking else self.sampler
-        return sampler if getattr(sampler, "loss_source", None) == "validation" else None
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        private.allow_uneven_shards(trainer)
+        if self._validation is not None:
+            self._validation.add(outputs, batch_idx, dataloader_idx)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        private.restore_steps(trainer)
+        validation, self._validation = self._validation, None
+        if trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking:
+            self._progress.owe(trainer, "step end")
+            if validation is not None and not private.is_parting_validation(trainer):
+                validation.report()
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # It stays open until training goes on, since later hooks may gather what was evaluated.
+        self._evaluation.close()
+        self._evaluation.enter_context(UnevenShards(trainer))
 
     on_predict_start = on_test_start
-    on_test_end = on_predict_end = on_validation_end
-
-
-def _per_sample(
-    outputs: Any, sampler: GlobalBatchSampler, hook: str, size: int | None = None
-) -> torch.Tensor:
-    size = size or sampler.batch_size
-    key = (sampler.feedback or Feedback).output
-    values = outputs.get(key) if isinstance(outputs, Mapping) else None
-    if isinstance(values, torch.Tensor) and values.shape in ((size,), (size, 1)):
-        return values if values.ndim == 1 else values[:, 0]
-    got = f"shape {tuple(values.shape)}" if isinstance(values, torch.Tensor) else "no such tensor"
-    value = "Categorical(logits=logits).entropy()" if "entropy" in key else "losses"
-    raise SamplingError(
-        f"{type(sampler).__name__} needs {key!r} of shape ({size},) from {hook}, but got {got}. "
-        'End it with:\n    losses = F.cross_entropy(logits, y, reduction="none")\n'
-        f'    return {{"loss": losses.mean(), "{key}": {value}}}'
-    )

@@ -1,7 +1,8 @@
 """The public loaders, for any DataModule or loop. Only a Trainer makes them import Lightning."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from lightning_sampling.errors import SamplingError
@@ -15,13 +16,14 @@ from lightning_sampling.integrations.lightning.trainers import (
     training_sampler,
 )
 from lightning_sampling.labels.encoding import Labels
-from lightning_sampling.labels.finding import find_labels, with_labels
+from lightning_sampling.labels.finding import find_labels, find_stored_labels, with_labels
 from lightning_sampling.loading.factory import SamplerFactory, build_sampler
 from lightning_sampling.loading.loaders import BatchLoader, OrderedLoader
 from lightning_sampling.loading.options import check_dataset
 from lightning_sampling.reporting.breakdown import Breakdown
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
+from lightning_sampling.samplers.state import upgraded
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -52,11 +54,18 @@ class SamplingLoader(BatchLoader):
     ) -> None:
         check_dataset(dataset)
         self.trainer, self.data = trainer, with_labels(dataset, labels)
+        self.build: SamplerFactory | None = None
+        """Builds the sampler again, on other data."""
         if not isinstance(sampler, GlobalBatchSampler):
-            sizes = {"batch_size": batch_size, "global_batch_size": global_batch_size}
-            sampler = build_sampler(sampler, self.data, seed=seed, **sizes, **rank_options(trainer))
-        epochs = run_length(trainer, len(sampler))
-        super().__init__(dataset, sampler, epochs, **_defaults_for(trainer, options))
+            common = {
+                "batch_size": batch_size,
+                "global_batch_size": global_batch_size,
+                "seed": seed,
+            }
+            self.build = partial(build_sampler, sampler, **common, **rank_options(trainer))
+            sampler = self.build(self.data)
+        length = run_length(trainer, len(sampler))
+        super().__init__(dataset, sampler, length, **_defaults_for(trainer, options))
         self.latest_prior: Any = None
         """Where `ClassPrior.of` keeps its answer until the shares change."""
         if trainer is not None:
@@ -70,7 +79,8 @@ class SamplingLoader(BatchLoader):
     def class_breakdown(self) -> Breakdown:
         """By the model's classes, which crossed labels or sources are not."""
         labels = find_labels(self.data)
-        return Breakdown("class", labels if labels.index_logits else find_labels(self.dataset))
+        is_numbered = all(isinstance(label, int) for label in labels.classes)
+        return Breakdown("class", labels if is_numbered else find_labels(self.dataset))
 
     def __iter__(self) -> Iterator[Any]:
         if (fetch := private.current_fetch()) is not None and fetch.for_training:
@@ -82,6 +92,24 @@ class SamplingLoader(BatchLoader):
     def state_dict(self) -> dict[str, Any]:
         """For a loop of your own. Under a Trainer, `SamplingCallback` keeps the state."""
         return super().state_dict() if self.trainer is None else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state and self.build is not None and not upgraded(state)["reshuffles"]:
+            self._use_stored_labels(self.build, state["fingerprint"])
+        super().load_state_dict(state)
+
+    def _use_stored_labels(self, build: SamplerFactory, saved: Mapping[str, Any]) -> None:
+        """A run that began in format 1 applied no `target_transform`, and ignored no label."""
+
+        def fits(sampler: GlobalBatchSampler) -> bool:
+            own = sampler.fingerprint()
+            return all(own.get(key) == saved.get(key) for key in ("labels", "ignore", "weights"))
+
+        if not fits(self.sampler):
+            with suppress(SamplingError):
+                data = with_labels(self.dataset, find_stored_labels(self.data))
+                if fits(sampler := build(data)) and len(sampler) == len(self):
+                    self.data, self.sampler, self.batch_sampler = data, sampler, sampler
 
     def _is_reserved(self) -> bool:
         """Whether a running Trainer trains on this sampler, or has yet to choose."""
@@ -147,7 +175,8 @@ class EvaluationLoader(OrderedLoader):
     def __iter__(self) -> Iterator[Any]:
         if (fetch := private.current_fetch()) is not None:
             return self._pass_for(fetch.trainer)
-        return self._pass(self._spare_reader() if is_running(self.trainer) else self._reader)
+        reader = self._spare_reader() if is_running(self.trainer) else self._reader
+        return self._pass(reader, len(self.sampler))
 
     def _pass_for(self, trainer: "Trainer") -> Iterator[Any]:
         # A generator, since an error within iter() would be lost in Lightning's teardown.
@@ -157,8 +186,7 @@ class EvaluationLoader(OrderedLoader):
                 "On several devices, an EvaluationLoader must know its Trainer. Give it "
                 "trainer=self.trainer; for a DataModule inside another, set inner.trainer."
             )
-        yield from self._pass(self._reader)
-        yield from [private.Idle()] * (len(self) - len(self.sampler))
+        yield from self._pass(self._reader, len(self))
 
 
 def _defaults_for(trainer: "Trainer | None", options: dict[str, Any]) -> dict[str, Any]:

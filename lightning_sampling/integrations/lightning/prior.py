@@ -1,7 +1,8 @@
 """Correct for resampling, with the exact class shares that each batch was drawn with."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import torch
 import torch.nn.functional as F
 from lightning.pytorch import Trainer
 
+from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
-from lightning_sampling.integrations.lightning.trainers import training_loaders
+from lightning_sampling.integrations.lightning.trainers import never_compiled, training_loaders
 from lightning_sampling.reporting.breakdown import Breakdown
+from lightning_sampling.samplers.shuffle import ShuffleSampler
 
 _TINY = 1e-30
 
@@ -28,8 +31,13 @@ class ClassPrior:
 
     drawn: torch.Tensor
     natural: torch.Tensor
+    weights_of_rows: Callable[[], torch.Tensor] | None = field(
+        default=None, repr=False, compare=False
+    )
+    """This batch's importance weights, if a sample's chance depends on more than its class."""
 
     @classmethod
+    @never_compiled  # It would be compiled anew for each block of steps.
     def of(cls, trainer: Trainer, num_classes: int | None = None) -> "ClassPrior":
         """The shares for the batch in `training_step`. It is cheap to call at every step.
 
@@ -40,20 +48,23 @@ class ClassPrior:
             raise SamplingError(
                 "ClassPrior.of needs a fit on a SamplingDataModule or SamplingLoader."
             )
-        sampler, step = loader.sampler, trainer.fit_loop.batch_idx
-        moment = sampler.epoch, step // (sampler.max_prefetch or len(sampler)), num_classes
+        sampler, step = loader.sampler, max(trainer.fit_loop.batch_idx, 0)
+        moment = sampler.epoch, sampler.shares_until(sampler.epoch, step), num_classes
         if loader.latest_prior is None or loader.latest_prior[0] != moment:
-            shares = torch.from_numpy(_shares_by_label(loader, max(step, 0), num_classes))
-            drawn, natural = shares.to(trainer.strategy.root_device, non_blocking=True)
-            loader.latest_prior = moment, cls(drawn, natural)
+            drawn, natural = _on_device(_shares_by_label(loader, step, num_classes), trainer)
+            by_class = isinstance(sampler, ShuffleSampler) or loader.class_breakdown.is_sampled_by(
+                sampler
+            )
+            by_row = None if by_class else partial(_weights_of_rows, loader, trainer)
+            loader.latest_prior = moment, cls(drawn, natural, by_row)
         prior: ClassPrior = loader.latest_prior[1]
         return prior
 
-    @cached_property
+    @property
     def log_drawn(self) -> torch.Tensor:
         return self.drawn.clamp_min(_TINY).log()
 
-    @cached_property
+    @property
     def log_natural(self) -> torch.Tensor:
         return self.natural.clamp_min(_TINY).log()
 
@@ -75,19 +86,46 @@ class ClassPrior:
 
     def importance_weights(self, labels: torch.Tensor) -> torch.Tensor:
         """Weights that make the batch's mean loss an estimate of that on natural data."""
-        return (self.natural / self.drawn)[labels]
+        if self.weights_of_rows is None:
+            return (self.natural / self.drawn)[labels]
+        if len(weights := self.weights_of_rows()) != len(labels):
+            raise SamplingError(
+                "This sampler's weights differ within a class, so importance_weights needs the "
+                f"labels of all {len(weights)} samples of the batch, in order. Select afterwards."
+            )
+        return weights
+
+
+@never_compiled
+def _weights_of_rows(loader: SamplingLoader, trainer: Trainer) -> torch.Tensor:
+    step = trainer.fit_loop.batch_idx
+    weights = loader.sampler.importance_weights(step, loader.recent_indices[step])
+    return _on_device(weights.astype(np.float32), trainer)
+
+
+def _on_device(values: Array, trainer: Trainer) -> torch.Tensor:
+    device = trainer.strategy.root_device
+    # On MPS, a copy that does not block may still be reading when its source is freed.
+    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
 
 
 def _shares_by_label(loader: SamplingLoader, step: int, num_classes: int | None) -> Any:
     breakdown: Breakdown = loader.class_breakdown
     labels = breakdown.labels
-    if not labels.index_logits:
+    # Labels that the loss ignores are no class, unless they have the share of one.
+    drawn = breakdown.target_shares(loader.sampler, step)
+    kept = [
+        at
+        for at, label in enumerate(labels.classes)
+        if label != -100 and (label != -1 or drawn[at])
+    ]
+    if not replace(labels, classes=[labels.classes[at] for at in kept]).index_logits:
         raise SamplingError(
             f"ClassPrior needs labels that index the logits, not {listing(labels.classes, 3)}. "
             "Give the dataset integer `targets`."
         )
     shares = np.zeros((2, num_classes or labels.classes[-1] + 1), np.float32)
-    columns = np.array(labels.classes, np.intp)
-    shares[0, columns] = breakdown.target_shares(loader.sampler, step)
-    shares[1, columns] = labels.counts / loader.sampler.size
+    columns = np.array(labels.classes, np.intp)[kept]
+    shares[0, columns] = drawn[kept]
+    shares[1, columns] = labels.counts[kept] / labels.counts[kept].sum()
     return shares

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 from lightning.pytorch import Trainer
-from lightning.pytorch.strategies import ModelParallelStrategy
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.integrations.lightning.trainers import rank_options
+from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.state import differences
 
 T = TypeVar("T")
@@ -19,6 +20,11 @@ def data_parallel_group(trainer: Trainer | None) -> Any:
     if trainer is not None and isinstance(trainer.strategy, ModelParallelStrategy):
         return trainer.strategy.device_mesh["data_parallel"].get_group()
     return None
+
+
+def is_sharded(trainer: Trainer) -> bool:
+    """Whether every forward pass needs all ranks."""
+    return isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy)
 
 
 def gather_objects(trainer: Trainer | None, value: T) -> list[T]:
@@ -39,6 +45,12 @@ def check_ranks_agree(trainer: Trainer | None, fingerprint: Mapping[str, Any]) -
                 f"The ranks disagree: {changed}. Build the same dataset and sampler on every rank: "
                 "seed any split, and sort any listing of files."
             )
+
+
+def check_samplers_agree(trainer: Trainer | None, sampler: GlobalBatchSampler) -> None:
+    if trainer is not None and dist.is_initialized():
+        sampler.agree_on_seed(trainer.strategy.broadcast(sampler.seed))
+    check_ranks_agree(trainer, sampler.fingerprint())
 
 
 def gather_predictions(trainer: Trainer, predictions: Any) -> list[Any]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import torch
 from torch.utils.data import DataLoader
 
+from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning import private
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 
@@ -15,8 +19,20 @@ if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def never_compiled(function: Function) -> Function:
+    """`torch.compiler.disable`, which has no types."""
+    return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
+
+
 def is_running(trainer: Trainer | None) -> bool:
     return trainer is not None and trainer.state.status == "running"
+
+
+def reload_period(trainer: Any) -> int:
+    return int(trainer.reload_dataloaders_every_n_epochs)
 
 
 def datamodule_of(trainer: Any) -> Any:
@@ -75,19 +91,29 @@ def training_sampler(trainer: Trainer) -> GlobalBatchSampler | None:
     return ours[0] if ours else None
 
 
-def run_length(trainer: Trainer | None, steps_per_epoch: int) -> int | None:
-    """The number of epochs that schedules span: `max_epochs`, or else what `max_steps` comes to."""
+def run_length(trainer: Trainer | None, steps_per_epoch: int, optimisers: float = 0) -> RunLength:
+    """What schedules span: up to whichever of `max_epochs` and `max_steps` comes first.
+
+    Lightning counts the steps of each of the `optimisers` that a batch steps: by default, all.
+    """
     if trainer is None:
-        return None
-    if trainer.max_epochs is not None and trainer.max_epochs > 0:
-        return trainer.max_epochs
-    if trainer.max_steps <= 0:
-        return None
+        return RunLength()
     limits = trainer.limit_train_batches, trainer.accumulate_grad_batches
-    return epochs_to_reach(trainer.max_steps, steps_per_epoch, *limits)
+    optimisers = optimisers or len(trainer.optimizers) or 1
+    max_steps = math.ceil(trainer.max_steps / optimisers) if trainer.max_steps > 0 else -1
+    return length_under(private.chosen_max_epochs(trainer), max_steps, steps_per_epoch, *limits)
 
 
-def epochs_to_reach(max_steps: int, steps_per_epoch: int, limit: float, accumulate: int) -> int:
-    """`limit` is as `limit_train_batches`: a number of batches, or as a float, a part of them."""
-    batches = min(limit, steps_per_epoch) if isinstance(limit, int) else limit * steps_per_epoch
-    return math.ceil(max_steps / max(1, math.ceil(int(batches) / accumulate)))
+def length_under(
+    max_epochs: int | None, max_steps: int, steps_per_epoch: int, limit: float, accumulate: int
+) -> RunLength:
+    """The arguments are the Trainer's. `limit` is a number of batches, or as a float, a part."""
+    batches = (
+        min(limit, steps_per_epoch) if isinstance(limit, int) else int(limit * steps_per_epoch)
+    )
+    ends = [max_epochs] if max_epochs is not None and max_epochs > 0 else []
+    if max_steps > 0:
+        ends.append(math.ceil(max_steps / max(1, math.ceil(batches / accumulate))))
+        batches = min(batches, max_steps * accumulate)
+    epochs = min(ends, default=None)
+    return RunLength(epochs, batches if epochs == 1 else None)

@@ -1,5 +1,8 @@
+import json
+
 from tests.helpers import (
     Recorder,
+    free_port,
 )
 
 
@@ -10,3 +13,21 @@ class Scoring(Recorder):
 
     def predict_step(self, batch):
         return batch[0]
+
+
+def torchrun(ranks, *job, module="jobs", nodes=1, node=0, port=None):
+    address = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
+    layout = [f"--nproc-per-node={ranks}", f"--nnodes={nodes}", f"--node-rank={node}"]
+    return [
+        "-m",
+        "torch.distributed.run",
+        *address,
+        *layout,
+        "-m",
+        f"tests.integrations.lightning.{module}",
+        *job,
+    ]
+
+
+def read(folder, name):
+    return [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}.*.json"))]

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from lightning.fabric import Fabric
-from lightning.pytorch import Callback, LightningDataModule, LightningModule
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, seed_everything
 from lightning.pytorch.strategies import ModelParallelStrategy
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
@@ -31,6 +31,7 @@ from tests.helpers import (
     make_trainer,
     numbered,
 )
+from tests.integrations.lightning.learner import train
 
 EVALUATIONS = [(21, 4), (9, 1), (1, 4)]
 
@@ -151,6 +152,15 @@ class PeeksOnRankZero(LightningDataModule):
         )
 
 
+def resume_accumulation(folder):
+    saver = SaveEverywhere(Path(folder, "accumulation"), ["batch_end"])
+    options = {"devices": 2, "strategy": "ddp", "accumulate_grad_batches": 3, "schedule": "steps"}
+    unbroken = train(callbacks=[saver], **options)
+    resumed = train(ckpt_path=saver.saved[0][0], **options)
+    torch.testing.assert_close(list(resumed.parameters()), list(unbroken.parameters()))
+    write("accumulation", len(resumed.batches))
+
+
 def two_ranks(folder):
     too_early = ls.SamplingLoader(numbered(), batch_size=6)
     for name in SAMPLERS:
@@ -200,6 +210,14 @@ def two_ranks(folder):
         sampler.report_losses(rows / 60)
         batches.append((0, len(batches), rows.tolist()))
     write("own-loop", batches)
+
+    seed_everything(7 + rank)
+    record("seeded", data_module("ratio", global_batch_size=12))
+    sampler = SAMPLERS["ratio"](LABELS, global_batch_size=12)
+    write("seeded-own-loop", [(0, step, rows) for step, rows in enumerate(sampler)])
+    write("plain", error_of(lambda: record("", DataLoader(numbered(), batch_sampler=sampler))))
+    resume_accumulation(folder)
+    del os.environ["PL_GLOBAL_SEED"]
 
     fork_with_garbage()
 

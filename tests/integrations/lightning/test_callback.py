@@ -1,4 +1,8 @@
+from functools import partial
+
+import numpy as np
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 import lightning_sampling as ls
@@ -112,3 +116,32 @@ def test_a_plain_dataloader_follows_the_trainers_epochs():
     )
     make_trainer(limit_train_batches=2).fit(model, loader)
     assert model.batches == fit(data_module("shuffle"), limit_train_batches=2)
+
+
+def test_classes_that_limit_val_batches_never_reaches_are_not_favoured():
+    sampler = partial(ls.ClassPrioritySampler, source="validation", mix=1, combine="multiply")
+
+    class Even(Recorder):
+        def losses(self, batch):
+            return torch.full((len(batch[0]),), 0.1)
+
+    data = ls.SamplingDataModule(
+        numbered(), numbered(np.sort(LABELS)), sampler=sampler, batch_size=6
+    )
+    fit(data, Even(), limit_val_batches=2)
+    assert data.sampler.class_probabilities() == pytest.approx([1 / 3] * 3)
+
+
+def test_validation_feedback_reaches_crossed_labels():
+    class HardSite(Recorder):
+        def losses(self, batch):
+            return 1.0 + 9 * (batch[0] % 2) * (batch[1] == 0)
+
+    crossed = ls.cross_labels(LABELS, np.arange(60) % 2)
+    fit(
+        data := data_module("validated", labels=crossed, val_labels=crossed.take(np.arange(21))),
+        HardSite(),
+    )
+    assert data.sampler.classes[data.sampler.class_probabilities().argmax()] == (0, 1)
+    with pytest.raises(ls.SamplingError, match="give val_labels="):
+        fit(data_module("validated", labels=crossed))

@@ -1,7 +1,5 @@
 """Real processes over gloo. `jobs.py` holds what they run."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -15,27 +13,10 @@ from tests.helpers import (
     run,
     run_all,
 )
+from tests.integrations.lightning.helpers import read, torchrun
 from tests.integrations.lightning.jobs import EVALUATIONS
 
 pytestmark = pytest.mark.xdist_group("distributed")
-
-
-def torchrun(ranks, *job, nodes=1, node=0, port=None):
-    address = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
-    layout = [f"--nproc-per-node={ranks}", f"--nnodes={nodes}", f"--node-rank={node}"]
-    return [
-        "-m",
-        "torch.distributed.run",
-        *address,
-        *layout,
-        "-m",
-        "tests.integrations.lightning.jobs",
-        *job,
-    ]
-
-
-def read(folder, name):
-    return [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}.*.json"))]
 
 
 def merged(*ranks):
@@ -166,3 +147,22 @@ def test_resuming_on_one_two_and_three_ranks(tmp_path):
     run(*torchrun(3, "resume", tmp_path, "three", tmp_path / "two" / "4-batch_end.ckpt", 1))
     assert merged(*read(tmp_path, "two")) == unbroken[3:]
     assert merged(*read(tmp_path, "three")) == unbroken[7:]
+
+
+def test_signals_at_random_lines_of_two_ranks(tmp_path):
+    output = run(*torchrun(2, tmp_path, 12, module="interrupt"))
+    assert "12 resumes" in output
+
+
+def test_ranks_with_global_seeds_of_their_own_use_rank_zeros(seen):
+    expected = merged(fit(data_module("ratio", global_batch_size=12, seed=7)))
+    assert merged(*seen("seeded")) == expected
+    assert merged(*seen("seeded-own-loop")) == expected[:5]
+
+
+def test_a_plain_dataloader_is_refused_with_the_cure(seen):
+    assert all("Use SamplingLoader" in error for error in seen("plain"))
+
+
+def test_two_ranks_resume_an_unfinished_accumulation(seen):
+    assert seen("accumulation") == [14, 14]

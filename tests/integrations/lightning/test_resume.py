@@ -151,6 +151,13 @@ def test_after_an_exception(tmp_path, sampler, hook, after):
     assert resumed == fit(data_module(sampler))[after:]
 
 
+def spanning(sampler, epochs):
+    """Its schedule does not end with a `max_steps` that only stands for an interruption."""
+    data = data_module(sampler)
+    data.sampler_factory = partial(data.sampler_factory, epochs=epochs)
+    return data
+
+
 class StopAfter(Callback):
     def on_train_batch_end(self, trainer, model, *_):
         trainer.should_stop = len(model.batches) == 13
@@ -162,10 +169,9 @@ class StopAfter(Callback):
 )
 def test_after_a_stop_with_lightnings_own_checkpoint(tmp_path, sampler, stop):
     callbacks = [ModelCheckpoint(tmp_path, save_last=True), *stop.get("callbacks", [])]
-    head = fit(data_module(sampler), enable_checkpointing=True, **stop | {"callbacks": callbacks})
-    assert head + fit(data_module(sampler), None, tmp_path / "last.ckpt") == fit(
-        data_module(sampler)
-    )
+    data = partial(spanning, sampler, epochs=2)
+    head = fit(data(), enable_checkpointing=True, **stop | {"callbacks": callbacks})
+    assert head + fit(data(), None, tmp_path / "last.ckpt") == fit(data())
 
 
 def test_raising_max_epochs_keeps_the_saved_schedule(tmp_path):
@@ -267,7 +273,7 @@ def test_augmentation_is_fresh_reproducible_and_apart_from_the_model(tmp_path):
 
 def test_a_second_fit_carries_on_and_a_new_trainer_starts_over():
     data, model, trainer = (
-        data_module("validated"),
+        spanning("validated", epochs=3),
         Recorder(),
         make_trainer(max_epochs=3, max_steps=10),
     )

@@ -1,0 +1,73 @@
+"""Everything that touches Lightning's private state. Each use is tested with a real Trainer.
+
+This module only reads it, and imports no Lightning until it has a Trainer.
+"""
+
+import inspect
+import traceback
+from typing import Any, NamedTuple
+
+from lightning_sampling.samplers.evaluation import EvaluationSampler
+
+
+class Fetch(NamedTuple):
+    trainer: Any
+    for_training: bool
+
+
+def current_fetch() -> Fetch | None:
+    """What one of a Trainer's loops wants of the caller; None if other code, such as a hook, asks.
+
+    No hook reaches a loader that was passed straight to `fit`, so the call stack has to tell.
+    """
+    fetching = False
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        package, _, module = frame.f_globals.get("__name__", "").rpartition(".")
+        if package == "lightning.pytorch.loops":
+            if fetching and module.endswith("_loop"):
+                for_training = module in ("fit_loop", "training_epoch_loop")
+                return Fetch(frame.f_locals["self"].trainer, for_training)
+            fetching = module == "fetchers"
+    return None
+
+
+def batches_done(trainer: Any) -> int:
+    return int(trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+
+
+def is_tuning(trainer: Any) -> bool:
+    """The learning-rate finder swaps in a callback of its own, and expects to find it first."""
+    return any(type(callback).__name__ == "_LRCallback" for callback in vars(trainer)["callbacks"])
+
+
+def is_parting_validation(trainer: Any) -> bool:
+    """Whether Lightning validates only because the run was told to stop."""
+    every = trainer.val_check_batch
+    if not trainer.should_stop or every is None:
+        return False
+    loop = trainer.fit_loop.epoch_loop
+    step = loop.total_batch_idx if trainer.check_val_every_n_epoch is None else loop.batch_idx
+    return bool((step + 1) % every)
+
+
+def with_batch_indices(sampler: EvaluationSampler) -> Any:
+    """The `batch_sampler` from which a `BasePredictionWriter` reads each batch's indices."""
+    from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
+
+    wrapper: Any = _IndexBatchSamplerWrapper(sampler)
+    wrapper.seen_batch_indices = sampler
+    return wrapper
+
+
+def chosen_max_epochs(trainer: Any) -> int | None:
+    """None for the 1,000 that Lightning fills in, which is that very object in its code."""
+    from lightning.pytorch.loops.utilities import _parse_loop_limits
+
+    epochs: int | None = trainer.max_epochs
+    is_filled_in = any(epochs is value for value in _parse_loop_limits.__code__.co_consts)
+    return None if is_filled_in and epochs == 1000 else epochs
+
+
+def is_reloading(trainer: Any) -> bool:
+    """Whether the fit loop is due to ask for a new training loader."""
+    return trainer.state.fn == "fit" and bool(trainer.fit_loop._should_reload_train_dl)

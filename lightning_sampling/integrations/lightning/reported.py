@@ -1,0 +1,65 @@
+"""Pick a sampler's feedback out of what steps return."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+
+from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.errors import SamplingError
+from lightning_sampling.feedback.protocol import Feedback
+from lightning_sampling.integrations.lightning.loaders import EvaluationLoader
+from lightning_sampling.integrations.lightning.ranks import gather_objects
+from lightning_sampling.integrations.lightning.trainers import evaluation_loaders
+from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.samplers.base import GlobalBatchSampler
+
+
+def per_sample_values(
+    outputs: Any, sampler: GlobalBatchSampler, hook: str, size: int | None = None
+) -> torch.Tensor:
+    size = size or sampler.batch_size
+    key = (sampler.feedback or Feedback).output
+    values = outputs.get(key) if isinstance(outputs, Mapping) else None
+    if isinstance(values, torch.Tensor) and values.shape in ((size,), (size, 1)):
+        return values if values.ndim == 1 else values[:, 0]
+    got = f"shape {tuple(values.shape)}" if isinstance(values, torch.Tensor) else "no such tensor"
+    value = "Categorical(logits=logits).entropy()" if "entropy" in key else "losses"
+    raise SamplingError(
+        f"{type(sampler).__name__} needs {key!r} of shape ({size},) from {hook}, but got {got}. "
+        'End it with:\n    losses = F.cross_entropy(logits, y, reduction="none")\n'
+        f'    return {{"loss": losses.mean(), "{key}": {value}}}'
+    )
+
+
+class ValidationLosses:
+    """One validation's values, for a sampler that feeds on them."""
+
+    def __init__(self, trainer: Trainer, sampler: GlobalBatchSampler) -> None:
+        self._trainer, self._sampler = trainer, sampler
+        self._loaders = evaluation_loaders(trainer)
+        if not all(isinstance(loader, EvaluationLoader) for loader in self._loaders):
+            raise SamplingError(
+                "source='validation' needs val_dataloader to be an EvaluationLoader."
+            )
+        self._batches: list[tuple[int, Ints, torch.Tensor]] = []
+
+    def add(self, outputs: Any, step: int, loader: int) -> None:
+        rows = self._loaders[loader].rows_of(step)
+        values = per_sample_values(outputs, self._sampler, "validation_step", len(rows))
+        if step < len(self._loaders[loader].sampler):  # Not a stand-in.
+            self._batches.append((loader, rows, values.detach().to(torch.float32, copy=True)))
+
+    def report(self) -> None:
+        """In the order of the sets and their rows, so that sums round alike on any ranks."""
+        own = [(loader, rows, values.cpu().numpy()) for loader, rows, values in self._batches]
+        batches = [batch for rank in gather_objects(self._trainer, own) for batch in rank]
+        values, labels = [], []
+        for loader in sorted({loader for loader, *_ in batches}):
+            parts = [batch[1:] for batch in batches if batch[0] == loader]
+            rows, found = (np.concatenate(column) for column in zip(*parts, strict=True))
+            values.append(found[rows.argsort()])
+            labels.append(self._loaders[loader].labels.take(np.sort(rows)))
+        self._sampler.report_validation(np.concatenate(values), Labels.join(labels))

@@ -1,0 +1,76 @@
+"""The base of the samplers whose strata are classes."""
+
+from collections.abc import Collection
+from typing import Any, Unpack
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Floats
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.feedback.plan import no_finite_loss
+from lightning_sampling.feedback.protocol import paired
+from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.labels.ignoring import ignored_classes
+from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.stratified import StratifiedSampler
+
+
+class ClassOptions(BatchOptions, total=False):
+    ignore: Collection[Any] | None
+
+
+class ClassSampler(StratifiedSampler):
+    """A `StratifiedSampler` whose strata are the classes of a dataset, or of its labels.
+
+    `ignore` lists labels that are never drawn: by default -100, and -1 where it is no class.
+    """
+
+    def __init__(
+        self, data: Any, *, ignore: Collection[Any] | None = None, **options: Unpack[BatchOptions]
+    ) -> None:
+        labels = find_labels(data)
+        self.is_ignored = ignored_classes(labels, ignore)
+        super().__init__(self._stratify(labels), len(labels), **options)
+        self.classes, self.class_names = labels.classes, labels.class_names
+        self.class_counts = labels.counts
+        self.labels_fingerprint = labels.fingerprint
+
+    def class_probabilities(self) -> Floats:
+        """The chance that a draw is of each class, in the order of `classes`."""
+        return self._by_class(self.stratum_probabilities())
+
+    def batch_probabilities(self, step: int) -> Floats:
+        """The class probabilities that a step of this epoch was drawn with."""
+        return self._by_class(self.plan.shares(self.epoch, step))
+
+    def report_validation(self, values: Any, labels: Any) -> None:
+        found = find_labels(labels)
+        _, losses = paired(found.codes, "labels", values)
+        position = {label: index for index, label in enumerate(self.classes)}
+        codes = np.array([position.get(label, -1) for label in found.classes])[found.codes]
+        if not (known := np.flatnonzero(codes >= 0)).size:
+            raise SamplingError(
+                f"No validation label ({listing(found.classes, 3)}) is a class of the sampler "
+                f"({listing(self.classes, 3)}). Label both alike: beside labels=, give val_labels=."
+            )
+        if not np.isfinite(losses).any():
+            raise no_finite_loss("a whole validation")
+        self.observe_now(losses[known], self._stratum_of_class[codes[known]], known)
+
+    def settings(self) -> dict[str, Any]:
+        ignored = [self.class_names[at] for at in np.flatnonzero(self.is_ignored)]
+        return {"labels": self.labels_fingerprint} | ({"ignore": str(ignored)} if ignored else {})
+
+    def _stratum_names(self) -> list[str]:
+        is_by_class = len(self.strata) == len(self.classes)
+        return self.class_names if is_by_class else super()._stratum_names()
+
+    def _stratify(self, labels: Labels) -> Strata:
+        self._stratum_of_class = np.arange(len(labels.classes))
+        self.left_out = self.is_ignored if self.is_ignored.any() else None
+        return Strata.from_codes(labels.codes, len(labels.classes))
+
+    def _by_class(self, shares: Floats) -> Floats:
+        return shares

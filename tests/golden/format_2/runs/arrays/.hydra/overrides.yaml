@@ -1,0 +1,8 @@
+- model.net.hidden=[4]
+- trainer.accelerator=cpu
+- data.global_batch_size=8
+- data=arrays
+- data.dataset.features=x.npy
+- data.dataset.labels=y.npy
+- sampler=ratio
+- trainer.max_epochs=2

@@ -1,0 +1,8 @@
+- model.net.hidden=[4]
+- trainer.accelerator=cpu
+- data.global_batch_size=8
+- data=images
+- data.path=photos
+- data.transform.size=4
+- sampler=sqrt
+- trainer.max_epochs=2

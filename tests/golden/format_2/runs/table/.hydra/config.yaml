@@ -1,0 +1,101 @@
+seed: 0
+preview: false
+ckpt_path: null
+weights: null
+monitor: val/balanced_accuracy
+output_dir: ${hydra:runtime.output_dir}
+trainer:
+  _target_: lightning.pytorch.Trainer
+  default_root_dir: ${output_dir}
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: 32-true
+  max_epochs: 2
+  max_steps: -1
+  max_time: null
+  accumulate_grad_batches: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: 50
+  enable_progress_bar: true
+  enable_model_summary: false
+sampler:
+  _target_: lightning_sampling.ClassPrioritySampler
+  power: 0
+  mix: switch
+  prior_weight: 4
+  combine: add
+  rescale: false
+  alpha: 1
+  signal: null
+  cap: 6.9
+  source: train
+  momentum: 0
+  update_every: null
+  steps_per_epoch: null
+model:
+  _target_: lightning_sampling.app.classifier.Classifier
+  net:
+    _target_: lightning_sampling.app.nets.MLP
+    hidden:
+    - 4
+    dropout: 0
+  lr: 0.003
+  weight_decay: 0.01
+  loss: cross_entropy
+  tau: 1.0
+  input_noise: 0.0
+  decision: trained
+  retrain_head_at: null
+  seed: ${seed}
+data:
+  seed: ${seed}
+  global_batch_size: 8
+  batch_size: null
+  eval_batch_size: 8192
+  num_workers: 0
+  _target_: lightning_sampling.TableDataModule
+  path: claims.csv
+  label: fraud
+  id: claim
+  ignore: null
+  categorical: null
+  group: null
+  time: null
+  split: null
+  val_path: null
+  test_path: null
+  val_size: 0.15
+  test_size: 0.15
+  split_seed: 0
+  strata: null
+  source: null
+  encoding: utf-8
+  decimal: null
+  date_order: null
+  missing: null
+  exact_labels: false
+  max_categories: 64
+callbacks:
+  sampling_monitor:
+    _target_: lightning_sampling.SamplingMonitor
+    by_class: true
+  progress:
+    _target_: lightning.pytorch.callbacks.TQDMProgressBar
+    refresh_rate: 20
+  best:
+    _target_: lightning_sampling.app.checkpoints.BestCheckpoint
+    dirpath: ${output_dir}/checkpoints
+    filename: best
+    monitor: ${monitor}
+    mode: null
+    enable_version_counter: false
+  last:
+    _target_: lightning_sampling.app.checkpoints.LastCheckpoint
+    path: ${output_dir}/checkpoints/last.ckpt
+    every_n_steps: 1000
+logger:
+  _target_: lightning.pytorch.loggers.CSVLogger
+  save_dir: ${output_dir}
+  name: logs

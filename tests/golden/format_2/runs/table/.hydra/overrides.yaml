@@ -1,0 +1,9 @@
+- model.net.hidden=[4]
+- trainer.accelerator=cpu
+- data.global_batch_size=8
+- data=table
+- data.path=claims.csv
+- data.label=fraud
+- data.id=claim
+- sampler=priority
+- trainer.max_epochs=2

@@ -1,0 +1,53 @@
+"""What `test_gpu.py` runs under `torch.distributed.run`, each process as a node with one GPU."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
+
+from tests.helpers import SaveEverywhere, data_module, fit
+from tests.integrations.lightning.jobs import write
+from tests.integrations.lightning.learner import assert_continues, train
+from tests.integrations.lightning.uneven_jobs import CASES, Gatherer, evaluate
+
+ON_GPU = {"accelerator": "gpu", "devices": 1, "num_nodes": int(os.environ.get("WORLD_SIZE", 1))}
+
+
+def check_resumes(folder, strategy=lambda: "auto", **options):
+    saver, options = SaveEverywhere(folder), ON_GPU | options
+    unbroken = train(callbacks=[saver], strategy=strategy(), **options)
+    for path, done in saver.saved[1:-3:3]:
+        resumed = train(ckpt_path=path, strategy=strategy(), **options)
+        assert len(resumed.batches) == 15 - done
+        assert_continues(resumed, unbroken, path.name)
+    return len(saver.saved[1:-3:3])
+
+
+def main(backend, folder):
+    strategies = {
+        "ddp": lambda: DDPStrategy(process_group_backend=backend),
+        "fsdp": lambda: FSDPStrategy(
+            process_group_backend=backend, auto_wrap_policy={torch.nn.Linear}
+        ),
+        "fsdp-sharded": lambda: FSDPStrategy(
+            process_group_backend=backend, state_dict_type="sharded"
+        ),
+    }
+    for name in sys.argv[3:]:
+        options = {"strategy": strategies[name](), **ON_GPU}
+        write(f"{name}-batches", fit(data_module(global_batch_size=12), **options))
+        write(f"{name}-resumes", check_resumes(Path(folder, name), strategies[name]))
+        for case in CASES if ON_GPU["num_nodes"] > 1 else ():
+            evaluate(
+                name,
+                Gatherer(),
+                *case,
+                **options | {"strategy": strategies[name]()},
+                inference_mode=False,
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:3])

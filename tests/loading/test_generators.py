@@ -1,0 +1,85 @@
+"""Transforms with their own generators vary by epoch, worker and rank, and repeat on a resume."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import Dataset, Subset
+
+import lightning_sampling as ls
+
+
+class LikeMonai:
+    R = np.random.RandomState(0)
+
+    def set_random_state(self, seed=None, state=None):
+        self.R = np.random.RandomState(seed)
+
+    def __call__(self, _):
+        return self.R.rand()
+
+
+class LikeAlbumentations:
+    def __init__(self):
+        self.set_random_seed(0)
+
+    def set_random_seed(self, seed):
+        self.draw = random.Random(seed).random
+
+    def set_random_state(self, generator, py_random):
+        pytest.fail("this one takes generators")
+
+    def __call__(self, _):
+        return self.draw()
+
+
+class Pipeline:
+    def __init__(self, *steps):
+        self.steps = list(steps)
+
+    def __call__(self, value):
+        return self.steps[0](value)
+
+
+def closure(generator, draw):
+    return lambda _: draw(generator)
+
+
+TRANSFORMS = {
+    "monai": lambda: Pipeline(LikeMonai()),
+    "albumentations": LikeAlbumentations,
+    "numpy": lambda: closure(np.random.default_rng(0), np.random.Generator.random),
+    "torch": lambda: closure(torch.Generator(), lambda g: torch.rand((), generator=g).item()),
+}
+
+
+class Augmented(Dataset):
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.transform(index)
+
+
+def values(make, rank=0, epochs=(0, 1, 2), **options):
+    sources = [ls.LazyDataset(lambda: Augmented(make()), 8), Subset(Augmented(make()), range(8))]
+    sampler = ls.ShuffleSampler(range(16), batch_size=2, num_replicas=2, rank=rank)
+    loader, drawn = ls.SamplingLoader(ls.ConcatDataset(sources), sampler, **options), []
+    for epoch in epochs:
+        sampler.set_epoch(epoch)
+        drawn += torch.cat(list(loader)).tolist()
+    return drawn
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_own_generators_are_fresh_and_reproducible(name):
+    make = TRANSFORMS[name]
+    forked = {"num_workers": 2, "multiprocessing_context": "fork"}
+    first = values(make, **forked)
+    assert len({*first, *values(make, rank=1, **forked)}) == 48
+    assert values(make) == first
+    assert values(make, epochs=[2]) == first[16:]
