@@ -7,6 +7,7 @@ independent of all earlier orders, as long as the epoch draws at most half of th
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,6 +39,8 @@ class Circles:
         draws, tail = used - before, -before % self.sizes
         begins_lap = (draws > tail) & (before > 0)
         shuffled = begins_lap & ((tail == 0) | (2 * draws <= self.sizes))
+        if not shuffled.any():
+            return replace(self, epochs=self.epochs + len(used), used=used[-1])
         latest = len(used) - 1 - shuffled[::-1].argmax(axis=0), np.arange(len(self.sizes))
         changed = shuffled[latest]
         return replace(
@@ -54,24 +57,60 @@ class Circles:
         count = self.shuffles - back
         return np.where(count > 0, hashed(self.first_keys, count), self.first_keys)
 
-    def swaps_until(self) -> Ints:
-        """The place from which the current order is a plain shuffle."""
-        return np.where(self.tail > 0, self.head + self.tail, 0)
 
-    def after_swaps(self, stratum: Ints, place: Ints, member: Ints) -> Ints:
-        """Who is at some places below `swaps_until`, where a plain shuffle has `member`."""
-        size, tail, head = (column.take(stratum) for column in (self.sizes, self.tail, self.head))
-        old, new = self.keys(back=1).take(stratum), self.keys().take(stratum)
-        member, is_open = member.copy(), np.ones(len(member), bool)
-        # The kth place after the head is kept for the kth member of the tail, if it comes so early.
-        if (at := np.flatnonzero(place >= head)).size:
-            owner = permute(size[at] - tail[at] + place[at] - head[at], size[at], old[at])
-            is_early = unpermute(owner, size[at], new[at]) < head[at] + tail[at]
-            member[at[is_early]], is_open[at[is_early]] = owner[is_early], False
-        # Anywhere else, a member of the tail gives way to the one whose place it takes.
-        at = np.flatnonzero(is_open)
-        while at.size:
-            kth = unpermute(member[at], size[at], old[at]) - (size[at] - tail[at])
-            if (at := at[kth >= 0]).size:
-                member[at] = permute(head[at] + kth[kth >= 0], size[at], new[at])
+class Orders:
+    """Looks up who is at a place of a circle."""
+
+    def __init__(self, circles: Circles) -> None:
+        self._circles, self.keys = circles, circles.keys()
+        self.sizes = circles.sizes.astype(np.uint32)
+        self._swaps_until = np.where(circles.tail > 0, circles.head + circles.tail, 0)
+
+    def at(self, stratum: Ints, place: Ints, keys: Ints) -> Ints:
+        member = permute(place, self.sizes.take(stratum), keys)
+        if (near := np.flatnonzero(place < self._swaps_until.take(stratum))).size:
+            owner = (
+                stratum.ravel()
+                if stratum.size == 1
+                else np.broadcast_to(stratum, place.shape).take(near)
+            )
+            member.put(
+                near,
+                _after_swaps(self._table.take(owner, axis=1), place.take(near), member.take(near)),
+            )
         return member
+
+    @cached_property
+    def _table(self) -> Ints:
+        circles = self._circles
+        return np.array(
+            [self.sizes, circles.tail, circles.head, circles.keys(back=1), self.keys], np.uint32
+        )
+
+
+def _after_swaps(table: Ints, place: Ints, member: Ints) -> Ints:
+    """Who is at some places near a circle's start, where a plain shuffle has `member`.
+
+    `table` has a column for each place, or one for all.
+    """
+
+    def columns(at: Ints) -> Ints:
+        return table if table.shape[1] == 1 else table.take(at, axis=1)
+
+    # The kth place after the head is kept for the kth member of the tail, if it comes so early.
+    is_open = place < table[2]
+    if (at := np.flatnonzero(~is_open)).size:
+        size, tail, head, old, new = columns(at)
+        owner = permute(place.take(at) - head + (size - tail), size, old)
+        is_open[at] = is_late = unpermute(owner, size, new) >= head + tail
+        member[at] = np.where(is_late, member.take(at), owner)
+    # Anywhere else, a member of the tail gives way to the one whose place it takes.
+    at = np.flatnonzero(is_open)
+    while at.size:
+        size, tail, _, old, _ = columns(at)
+        old_place = unpermute(member.take(at), size, old)
+        clashes = np.flatnonzero(old_place >= size - tail)
+        if (at := at.take(clashes)).size:
+            size, tail, head, _, new = columns(at)
+            member[at] = permute(old_place.take(clashes) - (size - tail) + head, size, new)
+    return member

@@ -17,7 +17,8 @@ class Cursor:
     A pass begins at the cursor, except that:
 
     - after a finished epoch it begins the next, unless that epoch has just been named again;
-    - after a pass that was broken off, such as a look at one batch, the epoch starts over.
+    - after a look at some batches, the epoch starts over;
+    - but a loop that keeps breaking off its passes moves on, or it would replay them for ever.
 
     Args:
         before_jump: hears of every move other than a step forward, with its target.
@@ -28,13 +29,14 @@ class Cursor:
         self.waits_for_commit = False
         self._before_jump = before_jump
         self._handed_out = 0
-        self._pass_begun = self._epoch_named = False
+        self._pass_begun = self._epoch_named = self._broke_off = False
 
     def begin_pass(self, steps_per_epoch: int) -> None:
         over = self.step >= steps_per_epoch and not self._epoch_named
+        broke_off = self._pass_begun and self.step > 1 and not over
         if over or self._pass_begun:
-            self.seek(self.epoch + over, 0)
-        self._pass_begun, self._epoch_named = True, False
+            self.seek(self.epoch + (over or (broke_off and self._broke_off)), 0)
+        self._pass_begun, self._epoch_named, self._broke_off = True, False, broke_off
 
     def hand_out(self, batches: Iterable[T]) -> Iterator[T]:
         """Pass on the batches of the steps from here on."""

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from lightning_sampling.engine.arrays import CHUNK, Floats, Ints, chunks
-from lightning_sampling.engine.circles import Circles
+from lightning_sampling.engine.circles import Circles, Orders
 from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.shuffle import derive_key, hashed, permute, uniform
 from lightning_sampling.engine.strata import Rows, Strata
@@ -67,7 +67,7 @@ class Turns:
         place, size = np.arange(len(stratum)) - strata.starts[stratum], strata.sizes[stratum]
         uses = np.empty((len(epochs), len(stratum)), np.int64)
         for row, epoch, used in zip(uses, epochs.tolist(), history(epochs), strict=True):
-            order = _Order(self._circles(epoch, history))
+            order = Orders(self._circles(epoch, history))
             members = strata.member(stratum, order.at(stratum, place, order.keys[stratum]))
             row[members] = (used[stratum] - place + size - 1) // size
         return uses
@@ -84,29 +84,10 @@ class Turns:
         return circles
 
 
-class _Order:
-    """Looks up places on circles."""
-
-    def __init__(self, circles: Circles) -> None:
-        self._circles, self.keys = circles, circles.keys()
-        self.sizes = circles.sizes.astype(np.uint32)
-        self._swaps_until = circles.swaps_until().astype(np.uint32)
-
-    def at(self, stratum: Ints, place: Ints, keys: Ints) -> Ints:
-        member = permute(place, self.sizes.take(stratum), keys)
-        if (
-            self._swaps_until.any()
-            and (at := np.flatnonzero(place < self._swaps_until.take(stratum))).size
-        ):
-            owner = np.broadcast_to(stratum, place.shape).take(at)
-            member.put(at, self._circles.after_swaps(owner, place.take(at), member.take(at)))
-        return member
-
-
 class _EpochOfTurns:
     def __init__(self, strata: Strata, demand: Demand, before: Circles, now: Circles) -> None:
         sizes = now.sizes
-        self._strata, self._order = strata, _Order(now)
+        self._strata, self._order = strata, Orders(now)
         self._in_laps = (demand.draws // sizes * sizes).astype(np.uint32)
         self._arc_length = (demand.draws % sizes).astype(np.uint32)
         self._arc_start = (demand.used % sizes).astype(np.uint32)

@@ -52,13 +52,15 @@ class Difficulty(Feedback):
 
     def _relative(self, losses: Losses) -> Floats:
         """As multiples of the recent mean, measured from 0 or, if lower, from the recent least."""
-        starts = np.flatnonzero(np.diff(losses.batches, prepend=-1))
-        counts = np.diff(starts, append=len(losses.values))
+        counts = np.bincount(losses.batches)
+        counts = counts[counts > 0]
+        starts = counts.cumsum() - counts
         means = np.add.reduceat(losses.values, starts) / counts
         floors = np.minimum(np.minimum.reduceat(losses.values, starts), 0)
         recent = np.array([*map(self._remember, floors.tolist(), means.tolist())])
-        floor, scale = recent.T.repeat(counts, axis=1)
-        relative: Floats = (losses.values - floor) / scale
+        relative: Floats = (losses.values - recent[:, 0].repeat(counts)) / recent[:, 1].repeat(
+            counts
+        )
         return relative
 
     def _remember(self, floor: float, mean: float) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 import re
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -88,3 +89,9 @@ def test_the_seed_is_lightnings_global_one_unless_given_or_saved(monkeypatch):
     resumed = ls.WeightedSampler(np.arange(60), batch_size=6)
     resumed.load_state_dict(steps[2][1])
     assert list(resumed) == [batch for batch, _ in steps[3:]]
+
+
+def test_a_loop_that_always_breaks_off_moves_on_but_looks_at_a_batch_do_not():
+    sampler = ls.ShuffleSampler(range(400), batch_size=4)
+    assert next(iter(sampler)) == next(iter(sampler)) == next(iter(sampler))
+    assert [(list(islice(sampler, 5)), sampler.epoch)[1] for _ in range(5)] == [0, 0, 1, 2, 3]
