@@ -15,6 +15,10 @@ class SamplingError(ValueError):
     """Bad input. The message names the cause and the fix."""
 
 
+class MissingColumnError(SamplingError):
+    """The dataset does not say what its labels, groups or weights are."""
+
+
 class DataWarning(UserWarning):
     """Something about the data that the user should know, though the result is still right."""
 

@@ -11,15 +11,12 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from lightning_sampling.engine.arrays import Array, Ints
-from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.errors import MissingColumnError, SamplingError, listing
 from lightning_sampling.labels.encoding import Labels, cross, encode
 from lightning_sampling.labels.multilabel import MultiLabels, encode_multilabel
 from lightning_sampling.labels.rows import followed_rows
+from lightning_sampling.labels.transforms import transformed
 from lightning_sampling.labels.views import DatasetView, LabelledDataset, unwrapped
-
-
-class MissingColumnError(SamplingError):
-    """The dataset does not say what its labels, groups or weights are."""
 
 
 @dataclass(frozen=True)
@@ -145,25 +142,8 @@ def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
         encoded = encoded.named(names)
     transform = getattr(data, "target_transform", None)
     if column.is_label and not column.as_stored and callable(transform):
-        return _transformed(
-            encoded, transform, is_single=len(getattr(encoded, "tags", encoded)) == len(encoded)
-        )
+        return transformed(encoded, transform)
     return encoded
-
-
-def _transformed(labels: Any, transform: Callable[[Any], Any], is_single: bool) -> Any:
-    """The labels that samples come with. The transform is tried once on each distinct label."""
-    tags = labels.tags if isinstance(labels, MultiLabels) else labels
-    try:
-        results = [np.asarray(transform(label)) for label in tags.classes] if is_single else []
-        # A vector is a one-hot or smoothed form of the class.
-        new = encode([(r.argmax() if r.size > 1 else r).item() for r in results])
-    except Exception:  # What is stored is no class, but a mask's path or the like.
-        return labels
-    if not results or [new.classes[code] for code in new.codes] == tags.classes:
-        return labels
-    changed = Labels(new.codes[tags.codes], new.classes)
-    return replace(labels, tags=changed) if isinstance(labels, MultiLabels) else changed
 
 
 def _find_within(wrapper: Any, column: _Column, rows: Ints | None = None) -> Any:

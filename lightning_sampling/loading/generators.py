@@ -1,13 +1,13 @@
-"""Seed every random generator that reading a batch may use."""
+"""Seed every random generator that reading a batch may use, and then put it back."""
 
 import inspect
 import random
+import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import chain
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.labels.views import DatasetView
 
 Origin = tuple[int | str, ...]
-Reseed = Callable[[int], Any]
 
-_DEEPEST = 8
+_DEEPEST = 12
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
+# Their classes keep no generator for a dataset, and are large.
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "pandas", "pyarrow", "datasets"}
 
 
 @contextmanager
@@ -48,19 +50,65 @@ class OwnGenerators:
 
     def __init__(self, dataset: Any, collate: Any) -> None:
         self._dataset, self._collate = dataset, collate
-        self._found: dict[int, dict[int, Reseed]] = {}
+        self._found: dict[int, dict[int, Any]] = {}
 
-    def seed(self, indices: Ints, origin: Origin) -> None:
-        reseeds: dict[int, Reseed] = {}
-        for owner in chain(_datasets_read(self._dataset, indices), [self._collate]):
-            if id(owner) not in self._found:
-                self._found[id(owner)] = dict(_reseeds(owner, set(map(id, _wrapped(owner))), 0))
-            reseeds |= self._found[id(owner)]
-        for number, reseed in enumerate(reseeds.values()):
-            reseed(derive_key("own", number, *origin))
+    @contextmanager
+    def seeded(self, indices: Ints, origin: Origin) -> Iterator[None]:
+        found: dict[int, Any] = {}
+        for owner in (*_datasets_read(self._dataset, indices), self._collate):
+            found |= self._below(owner, set(map(id, _wrapped(owner))))
+        with ExitStack() as restoring:
+            for number, generator in enumerate(found.values()):
+                _seed(generator, derive_key("own", number, *origin), restoring)
+            yield
+
+    def _below(self, root: Any, skipped: set[int]) -> dict[int, Any]:
+        """Each dataset and each class is searched once."""
+        if id(root) not in self._found:
+            self._found[id(root)] = {}
+            self._search(root, self._found[id(root)], skipped, depth=0)
+        return self._found[id(root)]
+
+    def _search(self, thing: Any, found: dict[int, Any], seen: set[int], depth: int) -> None:
+        kind = type(thing)
+        is_training = hasattr(kind, "training_step") or hasattr(kind, "save_checkpoint")
+        if id(thing) in seen or depth > _DEEPEST or is_training or kind is ModuleType:
+            return
+        seen.add(id(thing))
+        has_hook = hasattr(kind, "set_random_seed") or hasattr(kind, "set_random_state")
+        if has_hook or (isinstance(thing, _GENERATORS) and kind is not random.SystemRandom):
+            found[id(thing)] = thing
+            if not isinstance(thing, Dataset):  # A pipeline seeds its own steps.
+                return
+        for part in _parts(thing):
+            self._search(part, found, seen, depth + 1)
+        for base in kind.__mro__:
+            if not _is_library(base):
+                found |= self._below(base, set())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_found": {}}  # A copy's objects are others.
+
+
+def _seed(generator: Any, seed: int, restoring: ExitStack) -> None:
+    """A plain generator may serve other code too, which must not notice."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        restoring.callback(setattr, bits, "state", bits.state)
+        bits.state = type(bits)(seed).state
+    elif isinstance(generator, random.Random):
+        restoring.callback(generator.setstate, generator.getstate())
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        restoring.callback(generator.set_state, generator.get_state())
+        generator.seed(seed)
+    elif isinstance(generator, torch.Generator):
+        restoring.callback(generator.set_state, generator.get_state())
+        generator.manual_seed(seed)
+    elif hasattr(generator, "set_random_seed"):  # As in Albumentations.
+        generator.set_random_seed(seed)
+    else:  # As in MONAI.
+        generator.set_random_state(seed=seed)
 
 
 def _datasets_read(dataset: Any, indices: Ints) -> Iterator[Any]:
@@ -85,30 +133,6 @@ def _wrapped(dataset: Any) -> list[Any]:
     return [dataset.dataset] if isinstance(dataset, Subset | DatasetView) else []
 
 
-def _reseeds(thing: Any, seen: set[int], depth: int) -> Iterator[tuple[int, Reseed]]:
-    if id(thing) in seen or depth > _DEEPEST or isinstance(thing, type | ModuleType):
-        return
-    seen.add(id(thing))
-    if (reseed := _reseed_of(thing)) is not None:
-        yield id(thing), reseed
-    if reseed is None or isinstance(thing, Dataset):  # A pipeline seeds its own steps.
-        for part in _parts(thing):
-            yield from _reseeds(part, seen, depth + 1)
-
-
-def _reseed_of(thing: Any) -> Reseed | None:
-    if hasattr(type(thing), "set_random_seed"):  # As in Albumentations.
-        return partial(type(thing).set_random_seed, thing)
-    if hasattr(type(thing), "set_random_state"):  # As in MONAI.
-        return lambda seed: thing.set_random_state(seed=seed)
-    if isinstance(thing, np.random.Generator):
-        bits = thing.bit_generator
-        return lambda seed: setattr(bits, "state", type(bits)(seed).state)
-    if isinstance(thing, np.random.RandomState | random.Random):
-        return thing.seed
-    return thing.manual_seed if isinstance(thing, torch.Generator) else None
-
-
 def _parts(thing: Any) -> list[Any]:
     """What it refers to. A long list or dict is data, and holds no transform."""
     if isinstance(thing, dict | list | tuple):
@@ -118,11 +142,42 @@ def _parts(thing: Any) -> list[Any]:
         return [thing.func, thing.args, thing.keywords]
     if inspect.ismethod(thing):
         return [thing.__self__, thing.__func__]
-    if inspect.isfunction(thing):
-        with suppress(ValueError):  # A variable of its closure has no value yet.
-            used = inspect.getclosurevars(thing)
-            # Following other global functions would lead through whole libraries.
-            named = [value for value in used.globals.values() if not inspect.isfunction(value)]
-            return [*used.nonlocals.values(), *named]
-    attributes = list(getattr(thing, "__dict__", {}).values())
-    return [*attributes, thing.__getitem__] if isinstance(thing, Dataset) else attributes
+    if isinstance(thing, FunctionType):
+        return _used_by(thing)
+    if isinstance(thing, staticmethod | classmethod):
+        return [thing.__func__]
+    if isinstance(thing, type):
+        return [] if _is_library(thing) else list(vars(thing).values())
+    slots = [
+        slot
+        for base in type(thing).__mro__
+        if not _is_library(base)
+        for slot in vars(base).values()
+        if inspect.ismemberdescriptor(slot)
+    ]
+    return [
+        *getattr(thing, "__dict__", {}).values(),
+        *(getattr(thing, slot.__name__, None) for slot in slots),
+    ]
+
+
+def _is_library(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] in _LIBRARIES
+
+
+def _used_by(function: FunctionType) -> list[Any]:
+    """Its defaults, closure and globals. Other modules' code would lead through whole libraries."""
+    used = list(function.__defaults__ or ())
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            used.append(cell.cell_contents)
+    for name in _names_in(function.__code__):
+        value = function.__globals__.get(name)
+        if not isinstance(value, FunctionType | type) or value.__module__ == function.__module__:
+            used.append(value)
+    return used
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (_names_in(value) for value in code.co_consts if isinstance(value, CodeType))
+    return [*code.co_names, *(name for names in inner for name in names)]

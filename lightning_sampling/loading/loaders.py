@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import count, islice, tee
 from typing import Any
 
@@ -16,7 +17,7 @@ from lightning_sampling.loading.options import (
     check_options,
     prefetch_of,
 )
-from lightning_sampling.loading.reader import Reader
+from lightning_sampling.loading.reader import Loaded, Reader
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 
@@ -39,6 +40,10 @@ class _Loader:
     def close(self) -> None:
         """Stop any persistent workers."""
         self._reader.close()
+
+    def _is_stopping(self) -> bool:
+        """Whether a signal has come that the loop will act on after this step."""
+        return False
 
     def _spare_reader(self) -> Reader:
         """For a pass beside another, whose workers must be left alone."""
@@ -67,7 +72,8 @@ class BatchLoader(_Loader):
     def main_pass(self, stop: int) -> Iterator[Any]:
         """From the sampler's cursor up to a step. Nothing later is drawn, even by workers."""
         self._limit_prefetch(self.sampler.max_prefetch)
-        return _read_pass(self.sampler, self._reader, stop, self.recent_indices)
+        read = partial(self._reader, is_stopping=self._is_stopping)
+        return _read_pass(self.sampler, read, stop, self.recent_indices)
 
     def side_pass(self) -> Iterator[Any]:
         """The whole current epoch, from a copy of the sampler, so that training does not notice."""
@@ -76,7 +82,8 @@ class BatchLoader(_Loader):
         sampler = copy.deepcopy(self.sampler, {id(group): group})
         sampler.agree_on_seed(sampler.seed)  # The other ranks may not be reading.
         sampler.cursor.seek(sampler.epoch, 0)
-        return _read_pass(sampler, self._spare_reader(), len(self), {})
+        read = partial(self._spare_reader(), is_stopping=self._is_stopping)
+        return _read_pass(sampler, read, len(self), {})
 
     def state_dict(self) -> dict[str, Any]:
         return self.sampler.state_dict()
@@ -100,12 +107,15 @@ class BatchLoader(_Loader):
 
 
 def _read_pass(
-    sampler: GlobalBatchSampler, reader: Reader, stop: int, recent: dict[int, Ints]
+    sampler: GlobalBatchSampler,
+    read: Callable[..., Iterator[Loaded]],
+    stop: int,
+    recent: dict[int, Ints],
 ) -> Iterator[Any]:
     asked, handed = tee(islice(sampler.begin_pass(), max(stop - sampler.step, 0)))
     start = sampler.step
     origins = ((sampler.seed, sampler.epoch, sampler.rank, step) for step in count(start))
-    loaded = zip(reader(zip(asked, origins, strict=False)), handed, strict=False)
+    loaded = zip(read(zip(asked, origins, strict=False)), handed, strict=False)
     recent.clear()
     for step, ((batch, order), indices) in enumerate(sampler.cursor.hand_out(loaded), start):
         recent[step] = indices if order is None else indices[order]
@@ -144,7 +154,7 @@ class OrderedLoader(_Loader):
             (rows, (self._seed, "evaluation", int(rows[0])))
             for rows in map(self._rows, range(steps))
         )
-        for step, (batch, order) in enumerate(reader(requests)):
+        for step, (batch, order) in enumerate(reader(requests, self._is_stopping)):
             self._orders.pop(step, None)
             if order is not None:
                 self._orders[step] = order

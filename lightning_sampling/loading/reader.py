@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import tee
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +51,7 @@ class BatchSource(Dataset[Any]):
         indices, origin = request
         if not self._may_augment:
             return self._read(indices)
-        with global_generators_seeded(origin):
-            self._own_generators.seed(indices, origin)
+        with global_generators_seeded(origin), self._own_generators.seeded(indices, origin):
             return self._read(indices)
 
     def _read(self, indices: Ints) -> Loaded:
@@ -92,9 +92,29 @@ class Reader:
         self._requests = _Requests()
         self._loader: DataLoader[Any] | None = None
 
-    def __call__(self, requests: Iterator[Request]) -> Iterator[Loaded]:
+    def __call__(
+        self, requests: Iterator[Request], is_stopping: Callable[[], bool]
+    ) -> Iterator[Loaded]:
+        """A signal that stops the run may end the workers first. This process then reads on."""
         if not self.options.get("num_workers") and not self.options.get("pin_memory"):
             return map(self._source.__getitem__, requests)
+        sent, due = tee(requests)
+        return self._read_ahead(sent, due, is_stopping)
+
+    def _read_ahead(
+        self, sent: Iterator[Request], due: Iterator[Request], is_stopping: Callable[[], bool]
+    ) -> Iterator[Loaded]:
+        try:
+            for loaded in self._start(sent):
+                next(due)
+                yield loaded
+        except (RuntimeError, OSError, EOFError):
+            if not is_stopping():
+                raise
+            self.close()
+            yield from map(self._source.__getitem__, due)
+
+    def _start(self, requests: Iterator[Request]) -> Iterator[Loaded]:
         self._requests.current = requests
         if self._loader is None:
             options: dict[str, Any] = self.options | {"collate_fn": _unchanged}

@@ -10,14 +10,15 @@ import torch
 
 from lightning_sampling.engine.arrays import Ints
 
+_SPREAD = 61
 _SCALARS = (int, float, str, np.generic)
 
 
 class Mark(NamedTuple):
-    """A value of each sample: a scalar, a length, or the element at `place` of a sequence."""
+    """A value of each sample: a scalar, a length, or a spread of its first `prefix` rows."""
 
     values: list[Any]
-    place: int | None = None
+    prefix: int | None = None
 
 
 def marks_of(samples: Sequence[Any]) -> list[Mark]:
@@ -35,8 +36,8 @@ def row_order(marks: Sequence[Mark], batch: Any) -> Ints | None:
     size, fields = len(marks[0].values), list(_leaves(batch))
     before: list[tuple[Any, ...]] = [()] * size
     after = before
-    for values, place in marks:
-        found = [_column(field, place, size) for field in fields]
+    for values, prefix in marks:
+        found = [_column(field, prefix, size) for field in fields]
         for column in [values] if values in found else filter(None, found):
             # A field that only happens to hold the same values disagrees with the better marks.
             joined = [list(zip(*pair, strict=True)) for pair in ((before, values), (after, column))]
@@ -74,19 +75,18 @@ def _marks(column: Sequence[Any]) -> Iterator[Mark]:
         yield Mark([value.item() if hasattr(value, "item") else value for value in column])
     elif all(isinstance(value, list) or (_is_dense(value) and value.ndim) for value in column):
         yield Mark(lengths := [len(value) for value in column])
-        # The last place that all have: the first often holds one token for all.
-        if (place := min(lengths) - 1) >= 0:
-            yield Mark([_first_number(value[place]) for value in column], place)
+        if prefix := min(lengths):
+            yield Mark([_spread(value[:prefix]) for value in column], prefix)
 
 
-def _column(field: Any, place: int | None, size: int) -> list[Any] | None:
+def _column(field: Any, prefix: int | None, size: int) -> list[Any] | None:
     """A field's values in the form of a mark, if it has that form."""
     if not _is_dense(field) or field.shape[:1] != (size,):
-        return field if place is None and _is_flat(field) and len(field) == size else None
-    if place is None:
+        return field if prefix is None and _is_flat(field) and len(field) == size else None
+    if prefix is None:
         return list(field.reshape(size).tolist()) if math.prod(field.shape) == size else None
-    has_place = field.ndim > 1 and place < field.shape[1]
-    return list(map(_first_number, field[:, place])) if has_place else None
+    has_rows = field.ndim > 1 and prefix <= field.shape[1]
+    return list(map(_spread, field[:, :prefix])) if has_rows else None
 
 
 def _is_dense(value: Any) -> bool:
@@ -95,7 +95,12 @@ def _is_dense(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biufU"
 
 
-def _first_number(value: Any) -> Any:
-    if _is_dense(value):
-        return value[(0,) * value.ndim].item() if 0 not in value.shape else None
-    return value if isinstance(value, _SCALARS) else None
+def _spread(rows: Any) -> tuple[Any, ...]:
+    """Values from all over, so that a patch pasted from another sample does not pass for it."""
+    flat = rows if isinstance(rows, list) else rows.reshape(-1)
+    some = flat[:: len(flat) // _SPREAD + 1]
+    return (
+        tuple(v for v in some if isinstance(v, _SCALARS))
+        if isinstance(some, list)
+        else tuple(some.tolist())
+    )

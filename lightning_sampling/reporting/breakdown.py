@@ -7,9 +7,9 @@ import numpy as np
 from torch.utils.data import ConcatDataset
 
 from lightning_sampling.engine.arrays import Array, Floats, Ints, count_codes
-from lightning_sampling.errors import SamplingError
+from lightning_sampling.errors import MissingColumnError, SamplingError
 from lightning_sampling.labels.encoding import Labels
-from lightning_sampling.labels.finding import MissingColumnError, find_labels, find_multilabels
+from lightning_sampling.labels.finding import find_labels, find_multilabels
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.classes import ClassSampler

@@ -15,6 +15,7 @@ from lightning_sampling.engine.quotas import normalised
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Independent, Turns
 from lightning_sampling.errors import (
+    MissingColumnError,
     SamplingError,
     exactly_one,
     listing,
@@ -22,7 +23,7 @@ from lightning_sampling.errors import (
     whole_number,
 )
 from lightning_sampling.labels.encoding import weights_by_name
-from lightning_sampling.labels.finding import MissingColumnError, find_labels
+from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import BatchOptions
 from lightning_sampling.samplers.stratified import StratifiedSampler

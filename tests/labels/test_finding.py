@@ -154,3 +154,29 @@ def test_hugging_face_columns_serve_as_labels_groups_and_weights():
         ls.RepeatFactorSampler(data["tags"], 0.5, groups=data["site"], batch_size=2),
     ):
         assert {len({columns["site"][row] for row in batch}) for batch in sampler} == {1}
+
+
+@pytest.mark.parametrize(
+    ("transform", "counts"),
+    [
+        (lambda y: (torch.arange(3) < y).float(), [4, 3, 2, 1]),
+        (lambda y: (y, y // 2), [4, 3, 2, 1]),
+        (lambda y: torch.eye(4)[y, 1:], [4, 3, 2, 1]),
+        (lambda y: 0.1 + 0.8 * (y > 0), [4, 6]),
+        (lambda y: (y > 0).long(), [4, 6]),
+    ],
+)
+def test_labels_are_one_class_only_if_their_transforms_are_equal(transform, counts):
+    data = Unreadable(
+        10,
+        targets=torch.arange(4).repeat_interleave(torch.tensor([4, 3, 2, 1])),
+        target_transform=transform,
+    )
+    assert ls.find_labels(data).counts.tolist() == counts
+
+
+def test_a_transform_that_fails_on_a_stored_label_asks_for_the_labels():
+    with pytest.raises(ls.SamplingError, match=r"target_transform fails.*labels="):
+        ls.find_labels(
+            Unreadable(2, targets=["a.png", "b.png"], target_transform=lambda mask: mask.size)
+        )

@@ -1,7 +1,9 @@
 """Transforms with their own generators vary by epoch, worker and rank, and repeat on a resume."""
 
 import random
+from dataclasses import dataclass
 
+import datasets
 import numpy as np
 import pytest
 import torch
@@ -46,7 +48,36 @@ def closure(generator, draw):
     return lambda _: draw(generator)
 
 
+SHARED = np.random.default_rng(0)
+
+
+class UsingAGlobal:
+    def __call__(self, _):
+        return self.draws()[0]
+
+    def draws(self):
+        return [SHARED.random() for _ in range(2)]
+
+
+class WithAClassAttribute:
+    generator = random.Random(0)
+
+    def __call__(self, _):
+        return self.generator.random()
+
+
+@dataclass(slots=True)
+class WithSlots:
+    generator: np.random.RandomState
+
+    def __call__(self, _):
+        return self.generator.rand()
+
+
 TRANSFORMS = {
+    "global": UsingAGlobal,
+    "class attribute": WithAClassAttribute,
+    "slots": lambda: WithSlots(np.random.RandomState(0)),
     "monai": lambda: Pipeline(LikeMonai()),
     "albumentations": LikeAlbumentations,
     "numpy": lambda: closure(np.random.default_rng(0), np.random.Generator.random),
@@ -83,3 +114,24 @@ def test_own_generators_are_fresh_and_reproducible(name):
     assert len({*first, *values(make, rank=1, **forked)}) == 48
     assert values(make) == first
     assert values(make, epochs=[2]) == first[16:]
+
+
+def test_a_hugging_face_transform_is_seeded():
+    def augment(batch):
+        return {"x": [SHARED.random() for _ in batch["x"]]}
+
+    data = datasets.Dataset.from_dict({"x": range(8)}).with_transform(augment)
+    loader = ls.SamplingLoader(data, batch_size=2, num_workers=2, multiprocessing_context="fork")
+    assert len({x for batch in [*loader, *loader] for x in batch["x"].tolist()}) == 16
+
+
+def test_other_users_of_a_generator_do_not_notice():
+    class Owner:
+        generator = np.random.default_rng(0)
+
+        def collate(self, samples):
+            return samples
+
+    loader = ls.SamplingLoader(range(4), batch_size=2, collate_fn=Owner().collate)
+    drawn = [Owner.generator.random() for _ in loader]
+    assert drawn == np.random.default_rng(0).random(2).tolist()

@@ -73,3 +73,19 @@ def test_a_sorting_collate_gives_the_feedback_of_a_plain_one(collate, workers, s
 def test_a_collate_that_changes_values_but_not_rows_is_left_alone(collate):
     samples = [(np.array([row, row + 0.5]), row % 2) for row in range(6)]
     assert row_order(marks_of(samples), collate(samples)) is None
+
+
+@pytest.mark.parametrize("keeps_labels", [True, False])
+def test_cutmix_is_not_taken_for_a_new_order(keeps_labels):
+    samples = [(torch.rand(3, 16, 16), row % 2) for row in range(6)]
+    images, labels = default_collate(samples)
+    images[..., :9, :9] = images.roll(1, 0)[..., :9, :9]
+    batch = (images, labels, labels.roll(1)) if keeps_labels else (images, labels * 0.7)
+    assert row_order(marks_of(samples), batch) is None
+
+
+def test_a_sorted_dict_of_token_lists_is_followed():
+    samples = [{"ids": [101, row] + [5] * (row % 3), "name": "x"} for row in range(6)]
+    order = sorted(range(6), key=lambda row: -len(samples[row]["ids"]))
+    batch = {"ids": pad_sequence([torch.tensor(samples[row]["ids"]) for row in order], True)}
+    assert row_order(marks_of(samples), batch).tolist() == order

@@ -194,14 +194,18 @@ class SamplingCallback(Callback):
             return False
         return self._progress.resume(trainer, saved["loop"], is_mid_epoch)
 
-    def _deliver_signals(self, trainer: Trainer) -> None:
+    @property
+    def holds_a_signal(self) -> bool:
+        return self._signals is not None and self._signals.has_any
+
+    def _deliver_signals(self, trainer: Trainer, is_ready: bool = True) -> None:
         """Not within an accumulation, whose gradients each rank has its own of."""
         step = 0 if self.sampler is None else self.sampler.step
         is_whole = (
             step % trainer.accumulate_grad_batches == 0 or step >= trainer.num_training_batches
         )
         if self._signals is not None and is_whole:
-            self._signals.deliver()
+            self._signals.deliver(is_ready)
 
     def _follow(self, trainer: Trainer, saved: Mapping[str, Any] | None = None) -> None:
         """Take up the current loader's sampler, and give it the saved state or its forerunner's."""
@@ -241,8 +245,8 @@ class SamplingCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if self._validates_in_step:
-            self._deliver_signals(trainer)
+        if self._validates_in_step and self._signals is not None:
+            self._deliver_signals(trainer, self._progress.has_training_weights(trainer))
 
     def on_validation_batch_end(
         self,

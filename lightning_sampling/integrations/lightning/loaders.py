@@ -111,6 +111,9 @@ class SamplingLoader(BatchLoader):
                 if fits(sampler := build(data)) and len(sampler) == len(self):
                     self.data, self.sampler, self.batch_sampler = data, sampler, sampler
 
+    def _is_stopping(self) -> bool:
+        return _holds_a_signal(self.trainer)
+
     def _is_reserved(self) -> bool:
         """Whether a running Trainer trains on this sampler, or has yet to choose."""
         if (trainer := self.trainer) is None or not is_running(trainer):
@@ -178,6 +181,9 @@ class EvaluationLoader(OrderedLoader):
         reader = self._spare_reader() if is_running(self.trainer) else self._reader
         return self._pass(reader, len(self.sampler))
 
+    def _is_stopping(self) -> bool:
+        return _holds_a_signal(self.trainer)
+
     def _pass_for(self, trainer: "Trainer") -> Iterator[Any]:
         # A generator, since an error within iter() would be lost in Lightning's teardown.
         check_rank(self.sampler, trainer)
@@ -199,3 +205,8 @@ def _attach_callback(trainer: "Trainer") -> None:
     from lightning_sampling.integrations.lightning.callback import SamplingCallback
 
     SamplingCallback.attach(trainer)
+
+
+def _holds_a_signal(trainer: Any) -> bool:
+    callbacks = [] if trainer is None else trainer.callbacks
+    return any(getattr(callback, "holds_a_signal", False) for callback in callbacks)

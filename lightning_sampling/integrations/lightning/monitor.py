@@ -46,6 +46,9 @@ class SamplingMonitor(Callback):
             (self._history.tally or self._start_epoch(trainer)).add(batch_idx)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_open = trainer.is_global_zero and trainer.current_epoch in self.history
+        if is_open and self._history.tally is None:  # Resumed after the epoch's last batch.
+            self._start_epoch(trainer)
         if metrics := self._history.end_epoch(self.max_classes):
             for logger in trainer.loggers:
                 logger.log_metrics(metrics, trainer.global_step - 1)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import Trainer
+from torch.nn.parameter import is_lazy
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.integrations.lightning import rank_state
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
 from lightning_sampling.integrations.lightning.private import fit_loop, logged
 from lightning_sampling.integrations.lightning.private.fit_loop import Owed
+from lightning_sampling.integrations.lightning.ranks import is_sharded
 from lightning_sampling.integrations.lightning.trainers import (
     datamodule_of,
     reload_period,
@@ -29,6 +31,8 @@ class Progress:
         self._steps_ended = -1
         self._before_validation: dict[str, Any] | None = None
         self._validation_steps: Mapping[int, int] = {}
+        self._glimpse: list[Any] | None = None
+        self._weights_stayed: bool | None = None
         self._ranks_at_end: list[Any] | None = None
 
     def owe(self, trainer: Trainer, owed: Owed) -> None:
@@ -40,6 +44,14 @@ class Progress:
         logged.validation_steps(trainer).update(self._validation_steps)
         self._validation_steps, self._before_validation = {}, None
         self._before_validation = self._rewindable(trainer)
+        self._glimpse, self._weights_stayed = _glimpse_of_weights(trainer), None
+
+    def has_training_weights(self, trainer: Trainer) -> bool:
+        """False in a validation that has swapped in others, such as a moving average."""
+        if self._weights_stayed is None:
+            glimpse = self._glimpse
+            self._weights_stayed = glimpse is not None and glimpse == _glimpse_of_weights(trainer)
+        return self._weights_stayed
 
     def end_fit(self, trainer: Trainer) -> None:
         """From here on, one rank may save alone."""
@@ -91,6 +103,14 @@ class Progress:
             "generators": rank_state.generator_states(trainer),
             "validation_steps": {**logged.validation_steps(trainer), **self._validation_steps},
         }
+
+
+def _glimpse_of_weights(trainer: Trainer) -> list[Any] | None:
+    """The last value of each. None where a look would need the other ranks."""
+    if is_sharded(trainer):
+        return None
+    weights = (w for w in trainer.lightning_module.parameters() if not is_lazy(w) and w.numel())
+    return [weight.detach()[(-1,) * weight.ndim].item() for weight in weights if not weight.is_meta]
 
 
 def hand_over(

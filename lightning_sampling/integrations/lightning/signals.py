@@ -32,11 +32,15 @@ class HeldSignals:
         """Stays true if a handler raises, which it then does on every rank."""
         self._hold(*self._shared)
 
-    def deliver(self) -> None:
-        """Run the handlers of what any rank has received. Every rank must call this."""
+    @property
+    def has_any(self) -> bool:
+        return not self._received.isdisjoint(self._shared)
+
+    def deliver(self, is_ready: bool = True) -> None:
+        """Run the handlers of what any rank has received, if all are ready. All must call this."""
         # Torch sets this one when it starts workers. It raises if a signal has ended them too.
         self._hold(getattr(signal, "SIGCHLD", 0))
-        for number in self._received_by_any():
+        for number in self._received_by_any(is_ready):
             self._received.discard(number)
             self.is_delivering = True
             if handler := self._handlers.get(number):
@@ -44,7 +48,7 @@ class HeldSignals:
             if self._trainer.received_sigterm:
                 raise SIGTERMException
             self.is_delivering = False
-        for number in self._received - {*self._shared}:
+        for number in set() if self.has_any else self._received.copy():
             self._received.discard(number)
             self._handlers[number](number, None)
 
@@ -68,12 +72,12 @@ class HeldSignals:
             self._handlers[number](number, frame)
         self._received.add(number)
 
-    def _received_by_any(self) -> list[int]:
-        flags = [number in self._received for number in self._shared]
+    def _received_by_any(self, is_ready: bool) -> list[int]:
+        flags = [number in self._received for number in self._shared] + [not is_ready]
         if self._trainer.world_size > 1 and dist.is_initialized():
             shared = torch.tensor(
                 flags, dtype=torch.int32, device=self._trainer.strategy.root_device
             )
             dist.all_reduce(shared)
             flags = shared.tolist()
-        return list(compress(self._shared, flags))
+        return [] if flags[-1] else list(compress(self._shared, flags))

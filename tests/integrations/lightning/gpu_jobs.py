@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
 
 from tests.helpers import SaveEverywhere, data_module, fit
-from tests.integrations.lightning.jobs import write
+from tests.integrations.lightning.jobs import leave, write
 from tests.integrations.lightning.learner import assert_continues, train
 from tests.integrations.lightning.uneven_jobs import CASES, Gatherer, evaluate
 
@@ -51,3 +51,4 @@ def main(backend, folder):
 
 if __name__ == "__main__":
     main(*sys.argv[1:3])
+    leave()

@@ -22,6 +22,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import OnExceptionCheckpoint
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
+from tests.integrations.lightning.jobs import leave
 from tests.integrations.lightning.learner import assert_continues, train
 
 SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
@@ -103,5 +104,4 @@ if __name__ == "__main__":
     if RANK == 0:
         print(f"{left.total()} resumes, from {len(left)} different steps, ended bit for bit.")
     if dist.is_initialized():
-        dist.barrier()
-        dist.destroy_process_group()
+        leave()

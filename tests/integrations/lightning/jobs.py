@@ -7,6 +7,7 @@ import gc
 import json
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -39,6 +40,13 @@ EVALUATIONS = [(21, 4), (9, 1), (1, 4)]
 def write(name, value, rank=None):
     rank = dist.get_rank() if rank is None else rank
     Path(sys.argv[2], f"{name}.{rank}.json").write_text(json.dumps(value))
+
+
+def leave():
+    """A gloo thread that is still freeing its tensors as Python ends would abort the process."""
+    dist.barrier()
+    dist.destroy_process_group()
+    time.sleep(0.2)
 
 
 class WriteBatches(Callback):

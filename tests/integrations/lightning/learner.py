@@ -33,7 +33,7 @@ class Learner(LightningModule):
     def __init__(self, schedule="plateau"):
         super().__init__()
         self.net = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 3))
-        self.schedule, self.mean_label = schedule, MeanMetric()
+        self.schedule, self.mean_label = schedule, MeanMetric() + MeanMetric()
         self.batches, self.events = [], []
 
     def on_after_batch_transfer(self, batch, dataloader_idx):

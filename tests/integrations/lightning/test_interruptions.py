@@ -3,12 +3,14 @@
 import multiprocessing
 import os
 import signal
+import time
 from functools import partial
 
 import pytest
 import torch
 from lightning.pytorch import Callback, LightningDataModule
 from lightning.pytorch.callbacks import (
+    EMAWeightAveraging,
     GradientAccumulationScheduler,
     ModelCheckpoint,
     OnExceptionCheckpoint,
@@ -146,3 +148,45 @@ def test_a_plain_dataloader_resumes_from_our_checkpoint(tmp_path):
     unbroken = fit(data_module(), callbacks=[saver])
     resumed = fit(DataLoader(numbered(), 6), None, saver.saved[3][0])
     assert [step[:2] for step in resumed] == [step[:2] for step in unbroken[4:]]
+
+
+def test_logged_steps_under_max_steps(tmp_path):
+    assert list(check_lightnings_checkpoints(tmp_path, {}, max_epochs=-1, max_steps=18))
+
+
+def test_a_signal_waits_while_validation_has_swapped_the_weights(tmp_path):
+    class InValidation(Callback):
+        def on_validation_batch_end(self, trainer, *_):
+            if trainer.global_step == 5:
+                signal.raise_signal(signal.SIGTERM)
+
+    callbacks = [EMAWeightAveraging(decay=0.9), InValidation(), OnExceptionCheckpoint(tmp_path)]
+    with pytest.raises(SystemExit):
+        train(callbacks=callbacks, enable_checkpointing=True)
+    unbroken, resumed = (
+        train(callbacks=[EMAWeightAveraging(decay=0.9)], ckpt_path=path)
+        for path in (None, tmp_path / "on_exception.ckpt")
+    )
+    assert_continues(resumed, unbroken, "the signal")
+
+
+class EndsItsWorker(ls.ArrayDataset):
+    """As a SIGTERM to the whole job would, while training waits for a batch."""
+
+    reads = 0
+
+    def read_batch(self, indices):
+        self.reads += 1
+        if torch.utils.data.get_worker_info() and self.reads == 4:
+            time.sleep(0.5)
+            os.kill(os.getppid(), signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().read_batch(indices)
+
+
+def test_a_step_whose_worker_the_signal_ended_is_still_taken():
+    model, options = Recorder(), {"batch_size": 6, "multiprocessing_context": "fork"}
+    data = ls.SamplingDataModule(EndsItsWorker(*numbered().arrays), num_workers=1, **options)
+    with pytest.raises(SystemExit):
+        fit(data, model, limit_val_batches=0)
+    assert model.batches == fit(data_module("shuffle"))[:4]

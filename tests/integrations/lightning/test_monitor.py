@@ -12,6 +12,7 @@ from tests.helpers import (
     data_module,
     fit,
 )
+from tests.integrations.lightning.learner import ListLogger
 
 
 def test_the_monitor_counts_exactly_across_a_resume_and_reaches_loggers(tmp_path):
@@ -31,3 +32,11 @@ def test_the_monitor_counts_exactly_across_a_resume_and_reaches_loggers(tmp_path
         logged = list(csv.DictReader(file))[-1]
     assert float(logged["sampler/drawn_share/2"]) == pytest.approx((LABELS[rows[1]] == 2).mean())
     assert "sampler/difficulty/2" in EventAccumulator(loggers[1].log_dir).Reload().Tags()["scalars"]
+
+
+def test_an_epoch_is_logged_after_a_resume_from_its_last_batch(tmp_path):
+    saver, unbroken, resumed = SaveEverywhere(tmp_path, ["batch_end"]), ListLogger(), ListLogger()
+    fit(data_module(), callbacks=[ls.SamplingMonitor(), saver], logger=unbroken)
+    fit(data_module(), None, saver.saved[9][0], callbacks=[ls.SamplingMonitor()], logger=resumed)
+    assert len(resumed.rows) == 2
+    assert resumed.rows == [(step, pytest.approx(row)) for step, row in unbroken.rows]

@@ -41,5 +41,5 @@ def check_counted_once(ranks, size):
         assert seen["at end"] == [every] * 3
         assert not seen["patched"]
     assert sorted(ranks[0]["in steps"]) == every
-    assert sum(seen["callback"] for seen in ranks) == size
+    assert torch.tensor([seen["own"] for seen in ranks]).sum(0).tolist() == [size] * 4
     assert [row for seen in ranks for row in seen["written"][0]] == every

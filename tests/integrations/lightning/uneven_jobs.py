@@ -1,7 +1,7 @@
 """Evaluations on uneven shards that `test_uneven_shards.py` runs on several ranks."""
 
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import torch
 import torch.distributed as dist
@@ -14,7 +14,7 @@ from torchmetrics.classification import BinaryAccuracy, BinaryAUROC
 
 import lightning_sampling as ls
 from tests.helpers import make_trainer
-from tests.integrations.lightning.jobs import write
+from tests.integrations.lightning.jobs import leave, write
 
 CASES = [(13, 4), (9, 4), (5, 1), (7, 1), (1, 4), (2, 1)]
 
@@ -28,6 +28,28 @@ def chance_of(rows):
     return (rows * 7 % 11 + 0.5) / 11
 
 
+class Meter:
+    def __init__(self):
+        self.count, self.latest = 0, deque(maxlen=99)
+        self.by_row = {row: [] for row in range(100)}
+
+    def add(self, rows):
+        self.count += len(rows)
+        for row in rows.tolist():
+            self.latest.append(row)
+            self.by_row[row].append(row)
+
+
+class Counting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.meter = Meter()
+
+    def counts(self):
+        meter = self.meter
+        return [meter.count, len(meter.latest), sum(map(len, meter.by_row.values()))]
+
+
 class Gatherer(LightningModule):
     """It keeps and gathers its results in each of the ways that models do."""
 
@@ -36,6 +58,7 @@ class Gatherer(LightningModule):
         self.net = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.Linear(4, 1))
         self.norm, self.total = torch.nn.BatchNorm1d(1), SumMetric(dist_sync_on_step=True)
         self.scores = MetricCollection({"auroc": BinaryAUROC(), "accuracy": BinaryAccuracy()})
+        self.counting = Counting()
         self.outputs, self.by_name, self.in_steps, self.count = [], defaultdict(list), [], 0
 
     def predict_step(self, batch):
@@ -54,6 +77,7 @@ class Gatherer(LightningModule):
         self.outputs.append({"rows": rows})
         self.by_name["rows"].append(rows)
         self.count += len(rows)
+        self.counting.meter.add(rows)
 
     def on_validation_epoch_end(self):
         rows, world = torch.cat([output["rows"] for output in self.outputs]), dist.get_world_size()
@@ -94,7 +118,11 @@ def evaluate(name, model, size, batch_size, **options):
     [scores] = trainer.validate(model, data, verbose=False)
     predicted = torch.cat(ls.gather_predictions(trainer, trainer.predict(model, data)))
     seen = {"in steps": model.in_steps, "at end": model.at_end, "count": model.count}
-    seen |= {"callback": counter.rows, "predicted": predicted.tolist(), "written": writer.written}
+    seen |= {
+        "own": [counter.rows, *model.counting.counts()],
+        "predicted": predicted.tolist(),
+        "written": writer.written,
+    }
     write(f"{name}-{size}-{batch_size}", scores | seen | {"patched": dist.all_gather is not STOCK})
 
 
@@ -108,3 +136,4 @@ if __name__ == "__main__":
         evaluate(
             "sharded", Sharded(), *case, devices=devices, strategy=strategy, inference_mode=False
         )
+    leave()

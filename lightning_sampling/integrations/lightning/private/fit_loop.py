@@ -104,13 +104,13 @@ def end_last_epoch(trainer: Any) -> None:
 
 def stop_restarting(trainer: Any) -> None:
     """While it is restarting, Lightning skips plateau schedulers and guesses what is owed."""
-    trainer.fit_loop._restarting = False
+    loop = trainer.fit_loop.epoch_loop
+    trainer.fit_loop._restarting = loop._restarting = loop.val_loop.restarting = False
 
 
 def rejoin_epoch(trainer: Any, owed: Owed) -> None:
     """Prepare for Lightning to end the saved step, if that is owed."""
     loop, model = trainer.fit_loop.epoch_loop, trainer.lightning_module
-    loop._restarting = loop.val_loop.restarting = False
     loop._skip_next_val = owed == "step end"
     # Or the next `self.log` would take this for a new epoch, and reset its means.
     trainer._logger_connector._first_loop_iter = False

@@ -42,9 +42,16 @@ def _saved(result: Any) -> dict[str, Any]:
     metric = result if result.is_tensor else result.value
     return {
         "call": call | {"reduce_fx": _REDUCTIONS.get(meta.reduce_fx, "mean")},
-        "state": move_data_to_device(metric.metric_state, "cpu"),
-        "updates": metric.update_count,
+        "states": [
+            (move_data_to_device(part.metric_state, "cpu"), part.update_count)
+            for part in _with_parts(metric)
+        ],
     }
+
+
+def _with_parts(metric: Any) -> list[Any]:
+    """A sum of metrics, or a wrapper, keeps its state in others."""
+    return [module for module in metric.modules() if isinstance(module, Metric)]
 
 
 def restore_training_sums(trainer: Any, saved: list[dict[str, Any]]) -> None:
@@ -56,9 +63,8 @@ def restore_training_sums(trainer: Any, saved: list[dict[str, Any]]) -> None:
         results.log(**call, value=value, batch_size=1, sync_dist_fn=trainer.strategy.reduce)
         result = results[f"{call['fx']}.{call['name']}"]
         result._forward_cache, metric = None, value if isinstance(value, Metric) else result
-        for name, state in move_data_to_device(entry["state"], device).items():
-            setattr(metric, name, state)
-        metric._update_count = entry["updates"]
+        for part, (state, updates) in zip(_with_parts(metric), entry["states"], strict=True):
+            vars(part).update(move_data_to_device(state, device), _update_count=updates)
 
 
 def validation_steps(trainer: Any) -> dict[int, int]:

@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from torchmetrics import Metric
-
 from lightning_sampling.integrations.lightning.ranks import is_sharded
 from lightning_sampling.integrations.lightning.stand_in import undone
 from lightning_sampling.integrations.lightning.trainers import evaluation_loaders
@@ -54,10 +52,9 @@ class UnevenShards(ExitStack):
     @contextmanager
     def _standing_in(self, loader: int) -> Iterator[None]:
         trainer, model = self._trainer, self._trainer.lightning_module
-        metrics = [module for module in model.modules() if isinstance(module, Metric)]
         sums = {id(result): result.metric_state for result in self._logged_sums()}
         self._is_stand_in = True
-        with undone([model, *metrics, *trainer.callbacks]), ExitStack() as hidden:
+        with undone(model, trainer.callbacks), ExitStack() as hidden:
             if trainer.predicting:  # Nothing may keep or write this prediction.
                 hidden.enter_context(mock.patch.object(trainer, "callbacks", []))
                 hidden.enter_context(mock.patch.object(self._loop, "_return_predictions", False))
