@@ -140,8 +140,8 @@ def _parts(thing: Any) -> list[Any]:
         return list(thing.values() if isinstance(thing, dict) else thing) if is_short else []
     if isinstance(thing, partial):
         return [thing.func, thing.args, thing.keywords]
-    if inspect.ismethod(thing):
-        return [thing.__self__, thing.__func__]
+    if inspect.ismethod(thing) or inspect.isbuiltin(thing):
+        return [thing.__self__, getattr(thing, "__func__", None)]
     if isinstance(thing, FunctionType):
         return _used_by(thing)
     if isinstance(thing, staticmethod | classmethod):

@@ -349,7 +349,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from a saved position, with the saved run length and defaults."""
         state = upgraded(state)
-        self._adopt_defaults(state["fingerprint"])
+        self.adopt_defaults(state["fingerprint"])
         check_state(state, self.fingerprint(), self.num_replicas)
         self._restore(state)
 
@@ -358,10 +358,9 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
         `rows` gives each sample's index in that sampler, or -1. By default, samples were appended.
         """
-        self._adopt_defaults(state["fingerprint"])
         self._restore({**state, "step": len(self)})
 
-    def _adopt_defaults(self, saved: Mapping[str, Any]) -> None:
+    def adopt_defaults(self, saved: Mapping[str, Any]) -> None:
         """Give the options that the user left open the values of a saved fingerprint."""
         self.agree_on_seed(saved["seed"])
 

@@ -123,11 +123,12 @@ class ClassPrioritySampler(ClassBalancedSampler):
             return TrainingDifficulty(self.strata, self.signal, self.cap, self.momentum)
         return ValidationDifficulty(self.strata, self.signal, self.cap)
 
-    def _adopt_defaults(self, saved: Mapping[str, Any]) -> None:
-        super()._adopt_defaults(saved)
+    def adopt_defaults(self, saved: Mapping[str, Any]) -> None:
+        super().adopt_defaults(saved)
         if not self._signal_is_given and saved.get("signal") == "score" != self.signal:
             self.signal = "score"
             self.feedback = self._difficulty = self._new_difficulty()
+            self._forget_plans()
 
     def _prior_in(self, epoch: int) -> Floats:
         moment = epoch, getattr(epoch, "part", None), self.length

@@ -132,7 +132,8 @@ class StratifiedSampler(PlannedSampler):
 
     def take_over(self, state: Mapping[str, Any], rows: Ints | None = None) -> None:
         if (plan := self.adaptive_plan) and "feedback" in state:
-            old = {name: position for position, name in enumerate(state["strata"])}
+            names = state.get("strata") or self._stratum_names()[: len(state["blocks"]["used"])]
+            old = {name: position for position, name in enumerate(names)}
             strata = np.array([old.get(name, -1) for name in self._stratum_names()])
             size, numbers = state["fingerprint"]["samples"], np.arange(self.size)
             samples = np.where(numbers < size, numbers, -1) if rows is None else rows

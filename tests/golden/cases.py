@@ -117,7 +117,7 @@ class Model(LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9)
 
 
-def fit(name, callbacks=(), ckpt_path=None):
+def fit(name, callbacks=(), ckpt_path=None, **options):
     """The batches, the last weight, and the monitor's counts."""
     rows, model, monitor = ls.ArrayDataset(np.arange(185), LABELS), Model(), ls.SamplingMonitor()
     Trainer(
@@ -128,6 +128,7 @@ def fit(name, callbacks=(), ckpt_path=None):
         enable_progress_bar=False,
         enable_model_summary=False,
         callbacks=[monitor, *callbacks],
+        **options,
     ).fit(
         model,
         ls.SamplingDataModule(rows, rows, sampler=FITS[name], batch_size=24),

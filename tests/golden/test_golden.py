@@ -68,10 +68,11 @@ def test_a_stored_loader_keeps_its_reading_of_the_labels(stored, name):
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.glob("*/fits/*.ckpt")), ids=lambda path: path.stem
 )
-def test_a_trainer_checkpoint_ends_as_its_unbroken_run(path):
+@pytest.mark.parametrize("reload", [0, 1])
+def test_a_trainer_checkpoint_ends_as_its_unbroken_run(path, reload):
     name, done, _ = path.stem.split("-")
     unbroken = json.loads((path.parent / "unbroken.json").read_text())[name]
-    resumed = cases.fit(name, ckpt_path=path)
+    resumed = cases.fit(name, ckpt_path=path, reload_dataloaders_every_n_epochs=reload)
     assert resumed["batches"] == unbroken["batches"][int(done) :]
     assert resumed["drawn"] == unbroken["drawn"]
     assert resumed["weight"] == pytest.approx(unbroken["weight"])

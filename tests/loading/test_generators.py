@@ -75,6 +75,7 @@ class WithSlots:
 
 
 TRANSFORMS = {
+    "method": lambda: closure(random.Random(0).random, lambda draw: draw()),
     "global": UsingAGlobal,
     "class attribute": WithAClassAttribute,
     "slots": lambda: WithSlots(np.random.RandomState(0)),

@@ -36,9 +36,8 @@ def restore_generators(trainer: Trainer, states: dict[str, Any]) -> None:
         torch.get_device_module(device).set_rng_state(states[device.type].cpu(), device)
 
 
-def save_ranks(trainer: Trainer, generators: dict[str, Any], together: bool) -> list[Any]:
-    """Each rank's generators and logged sums; unless they save `together`, only this rank's."""
-    own = {"generators": generators, "sums": logged.training_sums(trainer)}
+def gather_ranks(trainer: Trainer, own: dict[str, Any], together: bool) -> list[Any]:
+    """Each rank's state; unless they save `together`, only this rank's."""
     if not together or trainer.world_size == 1 or not dist.is_initialized():
         return [own]
     ranks = [own] * trainer.world_size

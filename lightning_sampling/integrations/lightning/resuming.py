@@ -75,7 +75,7 @@ class Progress:
             "loaders_epoch": fit_loop.loaders_epoch(trainer),
             "metrics": logged.latest_metrics(trainer),
             "validation_steps": self._rewindable(trainer)["validation_steps"],
-            "ranks": self._ranks_at_end or self._ranks(trainer, together),
+            "ranks": self._ranks_at_end or self._ranks(trainer, together, position.step > 0),
             "gradients": rank_state.save_gradients(trainer, together) if is_accumulating else {},
         }
 
@@ -95,8 +95,12 @@ class Progress:
         self.owe(trainer, saved["owed"] if is_open else "nothing")
         return is_open
 
-    def _ranks(self, trainer: Trainer, together: bool) -> list[Any]:
-        return rank_state.save_ranks(trainer, self._rewindable(trainer)["generators"], together)
+    def _ranks(self, trainer: Trainer, together: bool, with_sums: bool = True) -> list[Any]:
+        own = {
+            "generators": self._rewindable(trainer)["generators"],
+            "sums": logged.training_sums(trainer) if with_sums else [],
+        }
+        return rank_state.gather_ranks(trainer, own, together)
 
     def _rewindable(self, trainer: Trainer) -> dict[str, Any]:
         return self._before_validation or {
@@ -130,6 +134,7 @@ def hand_over(
         state = old.state_dict()
     else:
         return new_rows
+    sampler.adopt_defaults(state["fingerprint"])
     is_same = sampler.fingerprint() == state["fingerprint"]
     is_between_epochs = state["epoch"] < trainer.current_epoch or not state["step"]
     if not is_same and is_between_epochs and reload_period(trainer):
