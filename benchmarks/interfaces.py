@@ -38,7 +38,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def write_table(path, rows, features=32):
     columns = ", ".join(f"round(random() * 100, 4)::FLOAT AS x{at}" for at in range(features))
     duckdb.execute(
-        f"COPY (SELECT {columns}, (random() < 0.001)::INT AS label FROM range({rows})) TO ?",
+        f"COPY (SELECT {columns}, (range % 200 = 0)::INT AS label FROM range({rows})) TO ?",
         [str(path)],
     )
 

@@ -114,6 +114,21 @@ def epochs():
     ours = ls.ClassBalancedSampler(labels, samples_per_class=4, batch_size=BATCH)
     peer = batched(MPerClassSampler(labels, 4, BATCH, length_before_new_iter=100 * BATCH))
     race("P x K", "`MPerClassSampler`", ours, peer, 2)
+    short_epochs(labels)
+
+
+def short_epochs(labels, count=6):
+    """Only some epochs reshuffle a stratum, and the best of single epochs would skip those."""
+    steps = len(labels) // BATCH // 3
+    ours = ls.ClassBalancedSampler(labels, batch_size=BATCH, steps_per_epoch=steps)
+    peer = batched(WeightedRandomSampler(balancing(labels).weights, steps * BATCH))
+
+    def several(batches):
+        for _ in range(count):
+            drain(batches)
+
+    times = best_of(2, partial(several, ours), partial(several, peer)) / (count * steps)
+    versus("balanced, six epochs of a third of the data", WEIGHTED, *times, 2)
 
 
 def priority():
