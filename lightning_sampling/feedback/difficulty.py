@@ -58,9 +58,9 @@ class Difficulty(Feedback):
         means = np.add.reduceat(losses.values, starts) / counts
         floors = np.minimum(np.minimum.reduceat(losses.values, starts), 0)
         recent = np.array([*map(self._remember, floors.tolist(), means.tolist())])
-        relative: Floats = (losses.values - recent[:, 0].repeat(counts)) / recent[:, 1].repeat(
-            counts
-        )
+        floor, scale = recent.repeat(counts, axis=0).T
+        with np.errstate(over="ignore"):  # After losses of 0, any other is as hard as can be.
+            relative: Floats = (losses.values - floor) / scale
         return relative
 
     def _remember(self, floor: float, mean: float) -> tuple[float, float]:

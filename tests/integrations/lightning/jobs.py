@@ -296,3 +296,5 @@ def fork_with_garbage():
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
+    if dist.is_initialized():  # A launcher that spawns its ranks is none of them.
+        leave()
