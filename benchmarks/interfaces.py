@@ -102,14 +102,18 @@ def reading():
             (image := Path(folder, "images", str(at % 100), f"{at}.png")).parent.mkdir(
                 parents=True, exist_ok=True
             )
-            image.touch()
+            image.write_text(f"{at} {at}")
         works = (
             lambda: ls.ImageDataModule(f"{folder}/images").dataset("train"),
             lambda: [
                 (path, path.parent.name) for path in sorted(Path(folder).glob("images/*/*.png"))
             ],
         )
-        versus("list and split 100,000 images", "a sorted `Path.glob`", *best_of(2, *works))
+        versus(
+            "list 100,000 images, find copies, and split",
+            "a sorted `Path.glob`",
+            *best_of(2, *works),
+        )
 
 
 def decode_by_hand(path):

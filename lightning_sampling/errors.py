@@ -37,6 +37,18 @@ def require(module: str, extra: str) -> Any:
         ) from error
 
 
+class Extra:
+    """A module that an extra provides, imported when it is first used."""
+
+    def __init__(self, module: str, extra: str) -> None:
+        self._names = module, extra
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Such as what doctest and pickle look for.
+            raise AttributeError(name)
+        return getattr(require(*self._names), name)
+
+
 def whole_number(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise SamplingError(f"{name}={value!r} is not valid: use a whole number, {least} or more.")
@@ -82,3 +94,11 @@ def listing(values: Iterable[object], most: int = 20) -> str:
     """
     shown = [repr(value) for value in islice(values, most + 1)]
     return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
+
+
+def listed(names: Any) -> list[str]:
+    """An option that takes no name, one, or several."""
+    if names is None:
+        return []
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    return [str(name) for name in ([names] if is_one else names)]

@@ -53,5 +53,5 @@ def test_importing_is_light_and_changes_nothing():
         before = state()
         from lightning_sampling import *
         assert state() == before and SamplingDataModule
-        assert not {"hydra", "sklearn", "duckdb"} & set(sys.modules)
+        assert not {"hydra", "sklearn", "pyarrow"} & set(sys.modules)
     """)  # fmt: skip

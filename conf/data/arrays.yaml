@@ -8,3 +8,4 @@ dataset:
 val_size: 0.15
 test_size: 0.15
 split_seed: 0
+keep_together: true  # copies stay on one side

@@ -7,6 +7,6 @@ weight_decay: 0.01
 loss: cross_entropy  # or logit_adjusted, importance_weighted
 tau: 1.0
 input_noise: 0.0
-decision: trained  # or balanced, natural
+decision: null  # threshold for two classes, else trained; or balanced, natural
 retrain_head_at: null
 seed: ${seed}

@@ -12,5 +12,5 @@ max_time: null
 accumulate_grad_batches: 1
 num_sanity_val_steps: 0
 log_every_n_steps: 50
-enable_progress_bar: true
+enable_progress_bar: null  # only on a terminal
 enable_model_summary: false

@@ -1,6 +1,8 @@
 """Checkpoints that a kill cannot damage, written often enough to requeue from."""
 
+import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,10 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from lightning_sampling.app.files import replacing
+from lightning_sampling.app.sweep import lower_is_better
 from lightning_sampling.errors import SamplingError, whole_number
 
 
@@ -18,13 +23,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        partial = Path(f"{path}.partial")
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            torch.save(checkpoint, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        torch.save(checkpoint, contents := io.BytesIO())  # On a file, torch hides why it failed.
+        with replacing(Path(path)) as file:
+            file.write(contents.getbuffer())
 
 
 class BestCheckpoint(ModelCheckpoint):
@@ -32,14 +33,35 @@ class BestCheckpoint(ModelCheckpoint):
     since a small validation set can be got right by luck after a few steps."""
 
     def __init__(self, monitor: str, mode: str | None = None, **options: Any) -> None:
-        mode = mode or ("min" if monitor.endswith(("error", "loss")) else "max")
+        mode = mode or ("min" if lower_is_better(monitor) else "max")
         super().__init__(monitor=monitor, mode=mode, **options)
 
     def check_monitor_top_k(self, trainer: Trainer, current: torch.Tensor | None = None) -> bool:
+        if current is not None and current.isnan():  # Nothing can be scored: keep the latest.
+            return self.best_model_score is None or not self.best_model_score.isfinite()
         if current is not None:
             best = torch.full_like(current, -torch.inf if self.mode == "min" else torch.inf)
             current = current.nextafter(best)
         return super().check_monitor_top_k(trainer, current)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go by the files in this folder, wherever the checkpoint was written."""
+        scores = {
+            here: score
+            for path, score in state_dict["best_k_models"].items()
+            if os.path.isfile(here := os.path.join(str(self.dirpath), os.path.basename(path)))
+        }
+        ranked = sorted(scores, key=lambda path: float(scores[path]), reverse=self.mode == "max")
+        self.best_k_models = scores
+        if ranked:
+            self.best_model_path, self.kth_best_model_path = ranked[0], ranked[-1]
+            self.best_model_score, self.kth_value = scores[ranked[0]], scores[ranked[-1]]
+
+
+def best_state(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """What a checkpoint knows of the best one so far."""
+    states = checkpoint.get("callbacks", {}).items()
+    return next((state for key, state in states if key.startswith(BestCheckpoint.__name__)), {})
 
 
 class LastCheckpoint(Checkpoint):
@@ -60,9 +82,15 @@ class LastCheckpoint(Checkpoint):
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             trainer.save_checkpoint(self.path, weights_only=False)
 
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if isinstance(exception, SIGTERMException):  # All ranks raise it, between the same steps.
+            self.on_train_epoch_end(trainer, pl_module)
+
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Load tensors and primitives only, so that the file cannot run code."""
+    """Load tensors and primitives only. Before torch 2.10, a crafted file can still run code."""
     if not Path(path).is_file():
         raise SamplingError(
             f"There is no checkpoint {path}. Give a file such as RUN/checkpoints/best.ckpt."
@@ -71,7 +99,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Torch raises a dozen kinds for a damaged file.
         raise SamplingError(
-            f"{path} is damaged, or holds more than tensors and plain values."
+            f"{path} is damaged, or holds more than tensors and plain values. Use another."
         ) from error
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise SamplingError(f"{path} is not a Lightning checkpoint.")

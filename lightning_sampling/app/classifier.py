@@ -1,26 +1,33 @@
 """The reference classifier."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from lightning_sampling.app.calibration import fit_calibration
 from lightning_sampling.app.config import build_offering
-from lightning_sampling.app.scores import fit_calibration, score
+from lightning_sampling.app.operating_point import Curve, Target
+from lightning_sampling.app.scores import Evaluated, rarer_class, score, two_class_details
 from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.errors import SamplingError, number, one_of, positive_number
 from lightning_sampling.integrations.lightning.prior import ClassPrior
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 
+OPERATING_POINT_KEY = "lightning_sampling_operating_point"
 DECISIONS = {
+    "threshold": "the rarer class, if its probability reaches a threshold",
     "trained": "the network's own choice, at the class shares that it was trained for",
     "balanced": "the likeliest class if all classes were equally common",
     "natural": "the likeliest class at the true class frequencies",
 }
+HEADLINES = ("balanced_accuracy", "average_precision")
+"""The main score: of several classes, and of yes-or-no answers."""
 # About how many recent steps decide which class shares the network has adapted to.
 _MEMORY = 50
 
@@ -35,7 +42,8 @@ class Classifier(LightningModule):
         loss: "cross_entropy", "logit_adjusted" (with strength `tau`) or "importance_weighted".
         input_noise: the standard deviation of Gaussian noise on training inputs, which makes rare
             samples harder to memorise.
-        decision: the rule for the predicted class; a key of `DECISIONS`.
+        decision: the rule for the predicted class; a key of `DECISIONS`. By default it is
+            "threshold" for two classes, and "trained" for more.
         retrain_head_at: the part of the run after which the last `Linear` layer starts afresh and
             all else is frozen (cRT, Kang et al., ICLR 2020).
         seed: for dropout and the new head. Each step is seeded, so a resume repeats it exactly.
@@ -57,7 +65,7 @@ class Classifier(LightningModule):
         loss: str = "cross_entropy",
         tau: float = 1.0,
         input_noise: float = 0.0,
-        decision: str = "trained",
+        decision: str | None = None,
         retrain_head_at: float | None = None,
         seed: int = 0,
     ) -> None:
@@ -66,7 +74,7 @@ class Classifier(LightningModule):
         self.class_names, self.seed = list(class_names), seed
         self.lr, self.weight_decay = positive_number("lr", lr), number("weight_decay", weight_decay)
         self.loss = one_of("loss", loss, ("cross_entropy", "logit_adjusted", "importance_weighted"))
-        self.tau, self.decision = number("tau", tau), one_of("decision", decision, DECISIONS)
+        self.tau = number("tau", tau)
         self.retrain_head_at = retrain_head_at and number(
             "retrain_head_at", retrain_head_at, most=1
         )
@@ -78,8 +86,46 @@ class Classifier(LightningModule):
         self.register_buffer("calibration_scale", torch.tensor(1.0))
         self.register_buffer("calibration_bias", self.trained_for.clamp_min(1e-30).log())
         self._outputs: list[tuple[Tensor, Tensor]] = []
-        self.evaluated: tuple[Tensor, Tensor, Tensor] | None = None
-        """The probabilities, predicted classes and labels of the last test, in dataset order."""
+        self.evaluated: Evaluated | None = None
+        """Of the latest validation or test, in dataset order."""
+        self.curves: list[Curve | None] = []
+        """On validation data, for each of the `questions`."""
+        self.target: Target | None = None
+        self.decision = decision or ("threshold" if self.questions else "trained")
+        if one_of("decision", self.decision, DECISIONS) == "threshold" and not self.questions:
+            raise SamplingError(f"A threshold needs two classes, not {len(counts)}: unset it.")
+
+    @property
+    def questions(self) -> list[int]:
+        """The classes that are answered with yes or no."""
+        return [rarer_class(self.train_counts)] if len(self.class_names) == 2 else []
+
+    def thresholds(self) -> list[float]:
+        curves, target = self.curves or [None] * len(self.questions), self.target or Target()
+        frequencies = self._frequencies()[self.questions].tolist()
+        return [*map(target.threshold, curves, frequencies)]
+
+    def _frequencies(self) -> Tensor:
+        return self.train_counts.cpu() / self.train_counts.sum().item()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[OPERATING_POINT_KEY] = {
+            "target": asdict(self.target or Target()),
+            "curves": [curve and tuple(curve) for curve in self.curves],
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint.get(OPERATING_POINT_KEY, {"target": {}, "curves": []})
+        self.target = self.target or Target(**saved["target"])
+        self.curves = [curve and Curve(*curve) for curve in saved["curves"]]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Shares and calibration move with the network, but stay in 32 bits."""
+        own = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for name, buffer in own.items():
+            setattr(self, name, buffer.to(getattr(self, name).device))
+        return self
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.net(inputs.to(self.dtype))
@@ -95,21 +141,28 @@ class Classifier(LightningModule):
         logits = self(
             inputs + self.input_noise * torch.randn_like(inputs) if self.input_noise else inputs
         )
-        prior = ClassPrior.of(self.trainer, len(self.class_names))
-        if self.loss == "logit_adjusted":
-            losses = prior.logit_adjusted_loss(logits, labels, self.tau)
-        else:
-            losses = F.cross_entropy(logits, labels, reduction="none")
-        weighted = self.loss == "importance_weighted"
-        loss = (losses * prior.importance_weights(labels) if weighted else losses).mean()
-        self.trained_for.lerp_(
-            prior.natural if weighted else prior.drawn, 1 / min(self.global_step + 1, _MEMORY)
-        )
+        loss, losses = self._losses(logits, labels)
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if every and (self.global_step + 1) % every == 0:  # self.log is slow beside a small step.
             self.log("train/loss", loss, prog_bar=True)
         outputs = {"loss": loss, "per_sample_loss": losses}
         return outputs | self._entropy(logits)
+
+    def _losses(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss to step on, and each sample's own."""
+        prior = ClassPrior.of(self.trainer, len(self.class_names))
+        if self.loss == "logit_adjusted":
+            losses = prior.logit_adjusted_loss(logits, labels, self.tau)
+        else:
+            losses = self._plain_losses(logits, labels)
+        weighted = self.loss == "importance_weighted"
+        self.trained_for.lerp_(
+            prior.natural if weighted else prior.drawn, 1 / min(self.global_step + 1, _MEMORY)
+        )
+        return (losses * prior.importance_weights(labels) if weighted else losses).mean(), losses
+
+    def _plain_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits, labels, reduction="none")
 
     def configure_optimizers(self) -> Any:
         # Under mixed precision, Lightning refuses to clip a fused optimiser's gradients.
@@ -172,20 +225,17 @@ class Classifier(LightningModule):
 
     def interpret(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities at the true class frequencies, and the class that `decision` picks."""
-        _check_finite(logits)
-        scale, bias = (v.to(logits.device) for v in (self.calibration_scale, self.calibration_bias))
-        balanced = self._balanced(logits.float())
-        natural = balanced * scale + bias
-        ranked = {"trained": logits, "balanced": balanced, "natural": natural}[self.decision]
-        return natural.softmax(-1), ranked.argmax(-1)
+        probabilities = self._probabilities(logits)
+        if self.decision == "threshold":
+            [rare], [threshold] = self.questions, self.thresholds()
+            return probabilities, torch.where(probabilities[:, rare] >= threshold, rare, 1 - rare)
+        ranked = {"trained": logits, "balanced": self._balanced(logits), "natural": probabilities}
+        return probabilities, ranked[self.decision].argmax(-1)
 
     def validation_step(self, batch: Sequence[Tensor]) -> dict[str, Tensor]:
         logits, labels = self(batch[0]).float(), batch[1].long()
         self._outputs.append((logits.cpu(), labels.cpu()))
-        return {
-            "per_sample_loss": F.cross_entropy(logits, labels, reduction="none"),
-            **self._entropy(logits),
-        }
+        return {"per_sample_loss": self._plain_losses(logits, labels), **self._entropy(logits)}
 
     def test_step(self, batch: Sequence[Tensor]) -> None:
         self.validation_step(batch)
@@ -195,16 +245,38 @@ class Classifier(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         logits, labels = self._gather_outputs()
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+        is_learning = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        if is_learning and labels.min() < labels.max():
             _check_finite(logits)
-            natural = (self.train_counts / self.train_counts.sum()).cpu()
-            scale, bias = fit_calibration(self._balanced(logits), labels, natural)
+            scale, bias = self._fit_calibration(logits, labels)
             self.calibration_scale.copy_(scale)
             self.calibration_bias.copy_(bias)
+        if self.questions and (is_learning or not self.curves):
+            chances = Evaluated(self._probabilities(logits), labels, labels)
+            self.curves = [Curve.of(*chances.question(column)) for column in self.questions]
         self._log_scores("val", logits, labels)
 
     def on_test_epoch_end(self) -> None:
-        self.evaluated = self._log_scores("test", *self._gather_outputs())
+        self._log_scores("test", *self._gather_outputs())
+
+    def scores(self, results: Evaluated, in_detail: bool = True) -> dict[str, float]:
+        scores = score(results, self.train_counts.cpu())
+        if in_detail and len(self.questions) == 1:
+            scores |= two_class_details(results, scores, *self.questions)
+        if in_detail and len(self.questions) == 1 and self.decision == "threshold":
+            [scores["threshold"]] = self.thresholds()
+        return scores
+
+    def _fit_calibration(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return fit_calibration(self._balanced(logits), labels, self._frequencies())
+
+    def _calibrated(self, logits: Tensor) -> Tensor:
+        _check_finite(logits)
+        scale, bias = (v.to(logits.device) for v in (self.calibration_scale, self.calibration_bias))
+        return logits.float() * scale + bias
+
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        return self._calibrated(self._balanced(logits.float())).softmax(-1)
 
     def _balanced(self, logits: Tensor) -> Tensor:
         """Take out the class shares that training put into the logits."""
@@ -216,20 +288,18 @@ class Classifier(LightningModule):
         own, self._outputs = [_joined(self._outputs)] if self._outputs else [], []
         return _joined([pair for rank in gather_objects(self.trainer, own) for pair in rank])
 
-    def _log_scores(
-        self, split: str, logits: Tensor, labels: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        probabilities, predicted = self.interpret(logits)
-        scores = score(probabilities, predicted, labels, self.train_counts.cpu())
-        for name, value in scores.items():
+    def _log_scores(self, split: str, logits: Tensor, labels: Tensor) -> None:
+        self.evaluated = Evaluated(*self.interpret(logits), labels)
+        headline = HEADLINES[bool(self.questions)]
+        for name, value in self.scores(self.evaluated, self.trainer.state.fn != "fit").items():
             # Every rank has the same value; the sync only keeps Lightning from advising one.
-            self.log(
-                f"{split}/{name}",
-                value.to(self.device),
-                prog_bar=name == "balanced_accuracy",
-                sync_dist=True,
-            )
-        return probabilities, predicted, labels
+            self.log(f"{split}/{name}", float(value), prog_bar=name == headline, sync_dist=True)
+
+
+def decision_rule(given: str | None, target: Target, saved: str | None) -> str | None:
+    if target.given and given not in (None, "threshold"):
+        raise SamplingError(f"The decision {given!r} has no threshold: give only one of the two.")
+    return "threshold" if target.given else given or saved
 
 
 def _check_finite(logits: Tensor) -> None:

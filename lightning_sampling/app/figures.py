@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib as mpl
 import numpy as np
@@ -15,8 +15,12 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
+from lightning_sampling.app.files import replacing
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.reporting.breakdown import spread_by_size
+
+if TYPE_CHECKING:  # A sweep's report needs no torch.
+    from lightning_sampling.app.operating_point import Curve
 
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MOST_LINES = 10
@@ -39,6 +43,11 @@ def _log_axis(axis: Any, values: Array, text: str) -> None:
         FuncFormatter(lambda value, _: text.format(value, percent=100 * value))
     )
     axis.set_minor_formatter(NullFormatter())
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, dpi=110, format="png")
 
 
 def draw_run(
@@ -90,7 +99,40 @@ def draw_run(
             f"\n{len(shown)} of {len(names):,}" if len(shown) < len(names) else ""
         )
         figure.legend(lines, labels, title=heading, loc="outside right center", frameon=False)
-        figure.savefig(path, dpi=110)
+        _save(figure, path)
+
+
+def draw_two_classes(path: Path, name: str, curve: "Curve", scores: Mapping[str, float]) -> None:
+    """Left, the test set's precision-recall curve and the operating point; right, its counts."""
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(10, 4.2), layout="constrained")
+        left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+        low, mean, high = (scores[f"average_precision{end}"] for end in ("_low", "", "_high"))
+        precision = curve.precision.tolist()
+        label = f"average precision {mean:.2f} ({low:.2f} to {high:.2f})"
+        left.step([0, *curve.recall.tolist()], precision[:1] + precision, label=label)
+        left.axhline(scores["positive_rate"], color="0.6", linestyle=":", label="by chance")
+        if "precision_low" in scores:
+            x, y = (
+                (scores[s], [[scores[s] - scores[f"{s}_low"]], [scores[f"{s}_high"] - scores[s]]])
+                for s in ("recall", "precision")
+            )
+            label = "operating point, with 95% intervals"
+            bars = np.abs(y[1]), np.abs(x[1])
+            left.errorbar(x[0], y[0], *bars, fmt="o", color="C3", capsize=3, label=label)
+        title = f"Finding {_short(name)} in the test set"
+        left.set(title=title, xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.04))
+        left.legend(frameon=False)
+        cells = ("true_positives", "false_negatives", "false_positives", "true_negatives")
+        counts = np.array([scores[cell] for cell in cells]).reshape(2, 2)
+        right.imshow(counts / counts.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1.8)
+        for (row, column), count in np.ndenumerate(counts):
+            right.text(column, row, f"{count:,.0f}", ha="center", va="center", size=15)
+        ticks = [0, 1], [_short(name), "other"]
+        right.set_xticks(*ticks)
+        right.set_yticks(*ticks)
+        right.set(title="At the operating point", xlabel="predicted", ylabel="true")
+        _save(figure, path)
 
 
 def draw_sweep(
@@ -127,4 +169,4 @@ def draw_sweep(
         panels[0].set_ylabel("mean over seeds; bars: standard deviation")
         if len(series) > 1:
             figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
-        figure.savefig(path, dpi=110)
+        _save(figure, path)

@@ -1,5 +1,6 @@
 """On the command line, bad input is a message and not a traceback."""
 
+import errno
 import logging
 import os
 import re
@@ -19,6 +20,7 @@ _NOISE = (
     r"The number of training batches .* is smaller than the logging interval",
     r"Checkpoint directory .* exists and is not empty",
 )
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def say(text: str, file: TextIO | None = None) -> None:
@@ -59,6 +61,8 @@ def _explain(error: BaseException) -> str | None:
         return (cause and _explain(cause)) or str(error).partition("\nfull_key")[0]
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} is required: add {error.full_key}=... to the command."
+    if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+        return f"{error}. Make room or choose another folder, and run the same command again."
     # From a worker or a spawned rank, the message is the end of a traceback.
     if relayed := re.findall(r"^[\w.]*SamplingError: (.*)", str(error), re.MULTILINE | re.DOTALL):
         return str(relayed[-1]).strip()

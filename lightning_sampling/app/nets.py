@@ -1,6 +1,7 @@
 """Reference networks. Each ends in a `Linear` layer, which two-stage training retrains."""
 
 import math
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -8,6 +9,8 @@ import torch
 from torch import nn
 
 from lightning_sampling.errors import SamplingError, require
+
+DEFAULT_PRETRAINED = "microsoft/resnet-50"
 
 
 class MLP(nn.Sequential):
@@ -56,15 +59,22 @@ class PretrainedNet(nn.Module):
 
     def __init__(self, name: str, num_classes: int) -> None:
         super().__init__()
-        self.model = require(
-            "transformers", "pretrained"
-        ).AutoModelForImageClassification.from_pretrained(
-            name,
-            num_labels=num_classes,
-            ignore_mismatched_sizes=True,
-            use_safetensors=True,
-            trust_remote_code=False,
-        )
+        transformers = require("transformers", "pretrained")
+        if not sys.stderr.isatty():
+            transformers.logging.disable_progress_bar()
+        try:
+            self.model = transformers.AutoModelForImageClassification.from_pretrained(
+                name,
+                num_labels=num_classes,
+                ignore_mismatched_sizes=True,
+                use_safetensors=True,
+                trust_remote_code=False,
+            ).float()  # It may be stored in half precision. The Trainer's precision decides.
+        except (OSError, require("safetensors", "pretrained").SafetensorError) as error:
+            raise SamplingError(
+                f"Cannot load the model {name} ({str(error)[:200]}). Check its name and the "
+                "network. If a download was cut off, delete what it left, and run again."
+            ) from error
         self.train()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

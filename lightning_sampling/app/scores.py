@@ -1,4 +1,11 @@
-"""Metrics that suit imbalance, and the calibration of probabilities."""
+"""Metrics that suit imbalance, and their intervals.
+
+Labels are a class for each sample, or for multi-label data a row of 0 and 1.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,89 +17,113 @@ from torchmetrics.functional.classification import (
 
 # Training counts, as Liu et al. (CVPR 2019) define the three.
 _SHOTS = {"many_shot": (101, torch.inf), "medium_shot": (20, 100), "few_shot": (0, 19)}
-_MOST_CALIBRATION_VALUES = 1 << 20
+_Z = 1.96
 
 
-def recalls(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """NaN for a class with no sample. Counting needs no classes x classes confusion matrix."""
-    hits = torch.bincount(labels[predicted == labels], minlength=classes)
-    return hits / torch.bincount(labels, minlength=classes)
+class Evaluated(NamedTuple):
+    """A model's answers for some samples, and the right ones."""
+
+    probabilities: Tensor
+    predicted: Tensor
+    labels: Tensor
+
+    def counts(self) -> tuple[Tensor, Tensor, Tensor]:
+        """For each class: the hits, the samples that have it, and those that are said to."""
+        _, predicted, labels = self
+        if labels.ndim == 2:
+            return (predicted * labels).sum(0), labels.sum(0), predicted.sum(0)
+        hits, support, claimed = (
+            torch.bincount(classes, minlength=self.probabilities.shape[1])
+            for classes in (labels[predicted == labels], labels, predicted)
+        )
+        return hits, support, claimed
+
+    def question(self, column: int) -> tuple[Tensor, Tensor]:
+        """Each sample's probability of one class, and whether it has it."""
+        has_it = self.labels[:, column] > 0 if self.labels.ndim == 2 else self.labels == column
+        return self.probabilities[:, column], has_it
+
+    def ranking(self, column: int) -> dict[str, float]:
+        """NaN unless some samples have the class and some do not."""
+        chances, has_it = self.question(column)
+        is_mixed = has_it.any() and not has_it.all()
+        return {
+            name: float(metric(chances, has_it.long(), validate_args=False) if is_mixed else "nan")
+            for name, metric in (
+                ("average_precision", binary_average_precision),
+                ("auroc", binary_auroc),
+            )
+        }
 
 
-def score(
-    probabilities: Tensor, predicted: Tensor, labels: Tensor, train_counts: Tensor
-) -> dict[str, Tensor]:
-    """Means over classes leave out those that have no sample here."""
-    classes = len(train_counts)
-    recall = recalls(predicted, labels, classes)
-    support, claimed = (torch.bincount(values, minlength=classes) for values in (labels, predicted))
-    present = support > 0
-    confidence, likeliest = probabilities.max(dim=1)
-    scores = {
-        "accuracy": (predicted == labels).float().mean(),
+def rarer_class(train_counts: Tensor) -> int:
+    return int(train_counts[1] <= train_counts[0])
+
+
+def score(results: Evaluated, train_counts: Tensor) -> dict[str, float]:
+    """Means leave out the classes that have no sample here. With only one, all scores are NaN."""
+    hits, support, claimed = results.counts()
+    recall, present = hits / support, support > 0
+    f1 = (2 * hits / (support + claimed))[present].mean()
+    if results.labels.ndim == 2:
+        rankings = [[*results.ranking(label).values()] for label in range(len(support))]
+        precision, auroc = torch.tensor(rankings).nanmean(0).tolist()
+        return {"average_precision": precision, "auroc": auroc, "macro_f1": float(f1)}
+    confidence, likeliest = results.probabilities.max(dim=1)
+    scores: dict[str, Tensor | float] = {
+        "accuracy": hits.sum() / support.sum(),
         "balanced_accuracy": recall[present].mean(),
-        "macro_f1": (2 * recall * support / (support + claimed))[present].mean(),
+        "macro_f1": f1,
         "worst_recall": recall[present].min(),
         "calibration_error": binary_calibration_error(
-            confidence, likeliest == labels, validate_args=False
+            confidence, likeliest == results.labels, validate_args=False
         ),
     }
     for name, (least, most) in _SHOTS.items():
         if (members := present & (train_counts >= least) & (train_counts <= most)).any():
             scores[f"{name}_accuracy"] = recall[members].mean()
-    if classes == 2 and present.all():
-        rare = int(train_counts[1] <= train_counts[0])
-        chance, is_rare = probabilities[:, rare], (labels == rare).long()
-        scores["average_precision"] = binary_average_precision(chance, is_rare, validate_args=False)
-        scores["auroc"] = binary_auroc(chance, is_rare, validate_args=False)
-        scores["mean_probability"], scores["positive_rate"] = chance.mean(), is_rare.float().mean()
-    return scores
+    if len(support) == 2:
+        rare = rarer_class(train_counts)
+        scores |= results.ranking(rare) | {
+            "precision": hits[rare] / claimed[rare],
+            "recall": recall[rare],
+            "mean_probability": results.probabilities[:, rare].mean(),
+            "positive_rate": support[rare] / support.sum(),
+        }
+    return {name: float(value if present.sum() > 1 else "nan") for name, value in scores.items()}
 
 
-def fit_calibration(logits: Tensor, labels: Tensor, natural: Tensor) -> tuple[Tensor, Tensor]:
-    """A scale and a bias for balanced logits, fitted to held-out rows at the natural frequencies.
+def two_class_details(
+    results: Evaluated, scores: Mapping[str, float], rare: int
+) -> dict[str, float]:
+    """The confusion counts, and a 95% interval for each headline score.
 
-    The prior offset alone is right only for a calibrated network, which one that has memorised
-    its rare samples is not. This is bias-corrected temperature scaling (Alexandari et al., 2020).
-    Labels are softened as in Platt (1999), or a few rows that are all right would give certainty.
+    A ranking score varies about as a share of the positives would. Balanced accuracy is the mean
+    of two independent shares.
     """
-    with torch.inference_mode(False), torch.enable_grad():
-        doubt = 1 / (torch.bincount(labels) + 2)
-        logits, labels = _thinned(logits, labels)
-        own = torch.nn.functional.one_hot(labels, len(natural)).bool()
-        targets = torch.where(
-            own, 1 - doubt[labels, None], doubt[labels, None] / (len(natural) - 1)
-        )
-        natural = natural.clone()
-        support = torch.bincount(labels, minlength=len(natural))
-        weights = (natural / support.clamp_min(1))[labels]
-        # A class that is absent here says nothing about its bias, and is left as the prior has it.
-        free, prior = support > 0, natural.clamp_min(1e-30).log()
-        log_scale, shift = (
-            torch.zeros((), requires_grad=True),
-            torch.zeros_like(prior, requires_grad=True),
-        )
-        optimiser = torch.optim.LBFGS(
-            [log_scale, shift], max_iter=40, line_search_fn="strong_wolfe"
-        )
-
-        def objective() -> Tensor:
-            optimiser.zero_grad()
-            adjusted = logits * log_scale.exp() + prior + shift * free
-            losses = torch.nn.functional.cross_entropy(adjusted, targets, reduction="none")
-            loss = (weights * losses).sum() * len(labels) + log_scale**2 + 0.02 * (shift**2).sum()
-            loss.backward()  # type: ignore[no-untyped-call]
-            return loss
-
-        optimiser.step(objective)  # type: ignore[no-untyped-call]
-        return log_scale.detach().exp(), prior + shift.detach() * free
+    hits, support, claimed = (counts.tolist() for counts in results.counts())
+    positives, negatives = support[rare], support[1 - rare]
+    details: dict[str, float] = {
+        "true_positives": hits[rare],
+        "false_positives": claimed[rare] - hits[rare],
+        "false_negatives": positives - hits[rare],
+        "true_negatives": hits[1 - rare],
+    }
+    if not positives or not negatives:
+        return details
+    trials = {"precision": claimed[rare], "auroc": min(support)}
+    for name in ("average_precision", "auroc", "precision", "recall"):
+        if count := trials.get(name, positives):
+            details[f"{name}_low"], details[f"{name}_high"] = wilson(scores[name], count)
+    recalls = [(hit / count, count) for hit, count in zip(hits, support, strict=True)]
+    for side, (name, sign) in enumerate((("low", -1), ("high", 1))):
+        reach = math.hypot(*(wilson(recall, count)[side] - recall for recall, count in recalls))
+        details[f"balanced_accuracy_{name}"] = scores["balanced_accuracy"] + sign * reach / 2
+    return details
 
 
-def _thinned(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Bound the work by thinning the large classes; the weights make up for it."""
-    support = torch.bincount(labels)
-    most = max(_MOST_CALIBRATION_VALUES // logits.shape[1] ** 2, 20)
-    order = labels.argsort(stable=True)
-    place = torch.arange(len(labels)) - (support.cumsum(0) - support)[labels[order]]
-    kept = order[place % (support // most + 1)[labels[order]] == 0]
-    return logits[kept].clone(), labels[kept].clone()
+def wilson(share: float, trials: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which is not empty even for a share of 0 or 1."""
+    middle = share * trials + _Z**2 / 2
+    reach = _Z * math.sqrt(max(share * (1 - share), 0) * trials + _Z**2 / 4)
+    return max((middle - reach) / (trials + _Z**2), 0), min((middle + reach) / (trials + _Z**2), 1)

@@ -8,6 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig, OmegaConf
 
+from lightning_sampling.app.checkpoints import best_state
 from lightning_sampling.app.config import plain
 from lightning_sampling.datamodules.images import ImageDataModule
 from lightning_sampling.datamodules.module import SamplingDataModule
@@ -18,10 +19,12 @@ from lightning_sampling.samplers.state import differences
 _KEY = "lightning_sampling_settings"
 _TOP_LEVEL = {
     *("data", "sampler", "model", "trainer", "callbacks", "logger", "hydra"),
-    *("seed", "preview", "ckpt_path", "weights", "monitor", "output_dir"),
+    *("seed", "preview", "ckpt_path", "weights", "monitor", "threshold", "output_dir"),
 }
 # These may change with the machine. The sampler checks the global batch for itself.
 _MOVABLE = {*OPTION_DEFAULTS, "batch_size", "global_batch_size", "eval_batch_size", "root"}
+# These change nothing that was trained.
+_MOVABLE |= {"decision", "verify"}
 # Files may move too, so they are told apart by what they hold.
 _PATHS = {"path", "val_path", "test_path", "features", "labels"}
 _BLOCKS, _BLOCK_BYTES, _IMAGES = 256, 1 << 14, 16
@@ -39,10 +42,10 @@ def check_top_level(config: DictConfig) -> None:
 
 
 class SavedSettings(Callback):
-    """Keeps the model's and the data's settings in checkpoints, to compare on a resume."""
+    """Keeps the run's settings in checkpoints, to compare on a resume."""
 
     def __init__(self, config: DictConfig, data: SamplingDataModule) -> None:
-        groups = {group: plain(config[group]) for group in ("model", "data")}
+        groups = {group: plain(config[group]) for group in ("model", "data", "sampler", "monitor")}
         self.settings = {
             key: _described(value) if key.startswith("data.") and name in _PATHS else value
             for key, value in _flat(groups)
@@ -59,7 +62,7 @@ class SavedSettings(Callback):
         checkpoint[_KEY] = self.settings
 
     def check(self, checkpoint: Mapping[str, Any], path: str) -> None:
-        saved = checkpoint.get(_KEY, {})
+        saved = saved_settings(checkpoint)
         shared = saved.keys() & self.settings.keys()  # A later release may add settings.
         ours, theirs = (
             {key: side[key] for key in sorted(shared)} for side in (self.settings, saved)
@@ -69,6 +72,15 @@ class SavedSettings(Callback):
                 f"Cannot resume from {path}: {changed}. Undo the change, or start a run in another "
                 "folder; weights=PATH keeps the trained weights."
             )
+
+
+def saved_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    saved = dict(checkpoint.get(_KEY, {}))
+    if saved and "monitor" not in saved:  # Format 1.
+        saved["monitor"] = best_state(checkpoint).get("monitor", "val/balanced_accuracy")
+        if saved.get("data.decimal") is None:  # It was guessed, and may now have to be given.
+            saved.pop("data.decimal", None)
+    return saved
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

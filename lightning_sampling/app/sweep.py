@@ -65,9 +65,17 @@ def report_sweep(folder: Path) -> None:
             first
         ] = runs
     draw_sweep(folder / "sweep.png", keys[0], metrics, series)
-    print(
-        f"\n{format_table([*keys, 'runs', *metrics], rows)}\nThe table and its plot are in {folder}"
-    )
+    print(f"\n{format_table([*keys, 'runs', *metrics], rows)}")
+    if len(ordered) > 1 and metrics[0] == monitor:
+        best = min if lower_is_better(monitor) else max
+        values, _ = best(ordered, key=lambda item: statistics.fmean(item[1][0]))
+        winner = " ".join(f"{key}={value}" for key, value in zip(keys, values, strict=True))
+        print(f"The best by {monitor} is {winner}.")
+    print(f"The table and its plot are in {folder}")
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.endswith(("error", "loss"))
 
 
 def _overrides(job: Path) -> dict[str, str]:

@@ -2,25 +2,35 @@
 
 import json
 import math
+import signal
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch import LightningModule, Trainer, seed_everything
+from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import DictConfig
 
 from lightning_sampling.app.checkpoints import AtomicCheckpointIO, read_checkpoint
-from lightning_sampling.app.classifier import Classifier
-from lightning_sampling.app.config import build, factory, plain, target_of
+from lightning_sampling.app.classifier import HEADLINES, Classifier
+from lightning_sampling.app.config import build, factory, plain
+from lightning_sampling.app.files import write_text
+from lightning_sampling.app.folder import SavedConfig, adopt_best, locked, resume_point
 from lightning_sampling.app.messages import say
+from lightning_sampling.app.models import build_model, load_weights
+from lightning_sampling.app.operating_point import Target
 from lightning_sampling.app.predict import DataRecipe
 from lightning_sampling.app.report import RunReport, saved_monitor
-from lightning_sampling.app.settings import SavedSettings, check_top_level
+from lightning_sampling.app.settings import SavedSettings, check_top_level, saved_settings
+from lightning_sampling.app.summary import with_interval
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
-from lightning_sampling.errors import SamplingError, listing, whole_number
+from lightning_sampling.datamodules.table import TableDataModule
+from lightning_sampling.errors import SamplingError, whole_number
+from lightning_sampling.integrations.lightning.data_state import restore_data
 from lightning_sampling.integrations.lightning.trainers import length_under
-from lightning_sampling.labels.finding import find_labels
 
 _SHARED = ("seed", "batch_size", "global_batch_size")
 
@@ -29,32 +39,67 @@ def train(config: DictConfig) -> float | None:
     """Fit, then score the best checkpoint. Returns its validation score, for a sweeper."""
     check_top_level(config)
     seed_everything(whole_number("seed", config.seed, least=0), verbose=False)
-    data = build_data(config)
-    if isinstance(data, SplitDataModule):
-        say(data.describe())
     if config.preview:
-        preview(data, config)
+        preview(_described(build_data(config)), config)
         return None
-    folder = Path(config.output_dir)
-    settings = SavedSettings(config, data)
-    checkpoint = _resume_from(config, folder, settings)
-    model, trainer = build_model(config, data), build_trainer(config, folder, settings)
+    with locked(folder := Path(config.output_dir)):
+        metrics = _run(config, folder)
+    score = metrics.get(config.monitor)
+    return None if score is None or math.isnan(score) else score
+
+
+def _run(config: DictConfig, folder: Path) -> dict[str, float]:
+    target, data = Target(**plain(config.threshold)), build_data(config)
+    path, checkpoint = resume_point(folder, config.ckpt_path)
+    start = read_checkpoint(config.weights) if config.weights and not path else {}
+    config.monitor = config.monitor or saved_settings(checkpoint).get("monitor")
+    if path:
+        restore_data(data, checkpoint)
+        SavedSettings(config, data).check(checkpoint, path)
+        adopt_best(folder, path, checkpoint)
+        _announce_resume(config, path, checkpoint)
+    elif start and isinstance(data, TableDataModule):
+        data.load_state_dict(_preprocessing_of(start, config.weights))
+    model = build_model(config, _described(data), target, saved_settings(checkpoint))
+    if start:
+        load_weights(model, start["state_dict"], config.weights)
+    del checkpoint, start
+    asks_yes_or_no = isinstance(model, Classifier) and model.questions
+    config.monitor = config.monitor or f"val/{HEADLINES[bool(asks_yes_or_no)]}"
+    saved_config = SavedConfig(folder, config)
+    trainer = build_trainer(config, folder, [SavedSettings(config, data), saved_config])
     if trainer.max_steps > 0:
         trainer.fit_loop.max_epochs = _epochs_of_run(config, data, trainer.world_size)
-    trainer.fit(model, data, ckpt_path=checkpoint, weights_only=True)
+    try:
+        trainer.fit(model, data, ckpt_path=path, weights_only=True)
+    except SIGTERMException:  # Its own status is 0, which says that the run is done.
+        say(f"Stopped at step {trainer.global_step:,}. Run the same command in {folder} to go on.")
+        raise SystemExit(128 + signal.SIGTERM) from None
+    saved_config.write()
+    return _score_best(trainer, model, data, folder, config.monitor)
 
+
+def _score_best(
+    trainer: Trainer, model: LightningModule, data: SamplingDataModule, folder: Path, monitor: str
+) -> dict[str, float]:
     best = getattr(trainer.checkpoint_callback, "best_model_path", None) or None
+    epoch = read_checkpoint(best)["epoch"] if best else None
     metrics: dict[str, float] = {}
     for split, evaluate in (("val", trainer.validate), ("test", trainer.test)):
         if data.dataset(split) is not None:
             for scores in evaluate(model, data, ckpt_path=best, verbose=False, weights_only=True):
                 metrics |= scores
     if trainer.is_global_zero:
-        if best:
-            epoch = read_checkpoint(best)["epoch"]
-            print(f"\nThese scores are from epoch {epoch}, the best by {config.monitor}.", end="")
-        _finish(folder, metrics, trainer.world_size, config.monitor)
-    return metrics.get(config.monitor)
+        if best and not math.isnan(metrics.get(monitor, math.nan)):
+            print(f"\nThese scores are from epoch {epoch}, the best by {monitor}.", end="")
+        _finish(folder, metrics, trainer.world_size, monitor)
+    return metrics
+
+
+def _described(data: SamplingDataModule) -> SamplingDataModule:
+    if isinstance(data, SplitDataModule):
+        say(data.describe())
+    return data
 
 
 def build_data(config: DictConfig) -> SamplingDataModule:
@@ -67,25 +112,19 @@ def build_data(config: DictConfig) -> SamplingDataModule:
     return data
 
 
-def build_model(config: DictConfig, data: SamplingDataModule) -> LightningModule:
-    options = plain(config.model)
-    make = factory(options, _recursive_="net" not in options)
-    is_reference = Classifier in getattr(target_of(options), "__mro__", ())
-    model: LightningModule = make(**_describe(data)) if is_reference else make()
-    if config.weights:
-        saved = read_checkpoint(config.weights)["state_dict"]
-        own = model.state_dict()
-        if unfit := [
-            name for name in own if name not in saved or saved[name].shape != own[name].shape
-        ]:
-            raise SamplingError(f"{config.weights} does not fit this model at {listing(unfit, 5)}.")
-        model.load_state_dict(saved, strict=False)
-    return model
+def _preprocessing_of(checkpoint: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """Weights only make sense on the features that they were trained on."""
+    if (state := checkpoint.get(TableDataModule.checkpoint_key)) is None:
+        raise SamplingError(f"{path} was not trained on a table, so its inputs are not known.")
+    say(f"The columns are read and scaled as they were for {path}.")
+    return {name: part for name, part in state.items() if name not in ("classes", "id")}
 
 
-def build_trainer(config: DictConfig, folder: Path, settings: SavedSettings) -> Trainer:
+def build_trainer(config: DictConfig, folder: Path, recorders: list[Callback]) -> Trainer:
     wanted = {name: options for name, options in plain(config.callbacks).items() if options}
-    if not config.trainer.get("enable_progress_bar", True):
+    if (shows_progress := config.trainer.get("enable_progress_bar")) is None:
+        shows_progress = sys.stdout.isatty()
+    if not shows_progress:
         wanted.pop("progress", None)
     callbacks = list(map(build, wanted.values()))
     title = config.sampler._target_.rpartition("lightning_sampling.")[2]
@@ -97,11 +136,15 @@ def build_trainer(config: DictConfig, folder: Path, settings: SavedSettings) -> 
     callbacks += [
         RunReport(folder, f"{title}  {', '.join(options)}"),
         DataRecipe(plain(config.data)),
-        settings,
+        *recorders,
     ]
     logger = build(config.logger) if config.get("logger") else False
     trainer: Trainer = build(
-        config.trainer, callbacks=callbacks, logger=logger, plugins=[AtomicCheckpointIO()]
+        config.trainer,
+        callbacks=callbacks,
+        logger=logger,
+        plugins=[AtomicCheckpointIO()],
+        enable_progress_bar=shows_progress,
     )
     return trainer
 
@@ -130,36 +173,10 @@ def _is_notable(name: str, value: Any) -> bool:
     return name in ("ratio", "power", "mix", "source") and isinstance(value, int | float | str)
 
 
-def _describe(data: Any) -> dict[str, Any]:
-    """What the reference classifier needs to know about the data."""
-    train = data.dataset("train")
-    labels = find_labels(train)
-    if not labels.index_logits:
-        raise SamplingError(
-            f"The classifier needs labels from 0 up, not {listing(labels.classes, 5)}."
-        )
-    names = getattr(data, "class_names", None) or labels.output_names()
-    if len(names) < 2:
-        raise SamplingError(f"Every label is {names[0]!r}: a classifier needs two classes.")
-    counts = np.bincount(labels.classes, labels.counts, len(names)).astype(int)
-    return {
-        "input_shape": list(train[0][0].shape),
-        "class_names": names,
-        "train_counts": counts.tolist(),
-    }
-
-
-def _resume_from(config: DictConfig, folder: Path, settings: SavedSettings) -> str | None:
-    """The folder's own progress comes first, so that a requeued command does not start over."""
-    last = folder / "checkpoints" / "last.ckpt"
-    path = str(last) if last.exists() else config.ckpt_path
-    if path:
-        checkpoint = read_checkpoint(path)
-        settings.check(checkpoint, path)
-        over = checkpoint["epoch"] + 1 == config.trainer.max_epochs
-        note = ", in its last epoch; raise trainer.max_epochs to train on" if over else ""
-        say(f"Resuming from {path} at step {checkpoint['global_step']:,}{note}.")
-    return path or None
+def _announce_resume(config: DictConfig, path: str, checkpoint: Mapping[str, Any]) -> None:
+    over = checkpoint["epoch"] + 1 == config.trainer.max_epochs
+    note = ", in its last epoch; raise trainer.max_epochs to train on" if over else ""
+    say(f"Resuming from {path} at step {checkpoint['global_step']:,}{note}.")
 
 
 def _finish(folder: Path, metrics: dict[str, float], world_size: int, monitor: str) -> None:
@@ -169,10 +186,7 @@ def _finish(folder: Path, metrics: dict[str, float], world_size: int, monitor: s
         "world_size": world_size,
     }
     finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-    (folder / "metrics.json").write_text(json.dumps(finite | run, indent=2) + "\n")
+    write_text(folder / "metrics.json", json.dumps(finite | run, indent=2) + "\n")
     headline = [name for name in (monitor, monitor.replace("val/", "test/")) if name in metrics]
-    print(
-        "\n"
-        + "".join(f"{name}: {metrics[name]:.4f}\n" for name in headline)
-        + f"Results are in {folder}"
-    )
+    lines = [f"{name}: {with_interval(metrics, name)}\n" for name in headline]
+    print(f"\n{''.join(lines)}Results are in {folder}")

@@ -1,15 +1,18 @@
 """Divide rows into training, validation and test sets, the same way in every process."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lightning_sampling.data.ties import tied_groups, warn_of_overlap
 from lightning_sampling.engine.arrays import Array, Ints, chunks, count_codes
 from lightning_sampling.engine.shuffle import derive_key, hashed, permute
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.errors import SamplingError, listing, number, warn_about_data
 from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.labels.multilabel import MultiLabels, encode_multilabel
 
 SPLITS = ("train", "val", "test")
 _SPELLINGS = {
@@ -45,12 +48,16 @@ class Splitter:
 
     def __call__(
         self,
-        labels: Labels,
+        labels: Labels | MultiLabels,
         groups: Labels | None = None,
         times: Array | None = None,
         given: Ints | None = None,
+        ties: Mapping[str, Ints] | None = None,
     ) -> dict[str, Any]:
-        """The rows of each split. A split that `given` lacks is cut from its training rows."""
+        """The rows of each split. A split that `given` lacks is cut from its training rows.
+
+        That cut, unless it is by time, leaves the rows that `ties` join on one side.
+        """
         if groups is not None and times is not None:
             raise SamplingError(
                 "Split by group or by time, not both; for both, give a split column."
@@ -64,26 +71,37 @@ class Splitter:
         parts = [
             0 if (split == which).any() else part for which, part in ((1, self.val), (2, self.test))
         ]
+        pairs = encode_multilabel(labels)
+        warn_of_overlap(ties or {}, ~free)
         if times is not None:
             split[free] = _by_time(times[free], parts)
         elif any(parts):
-            units = None if groups is None else groups.take(np.flatnonzero(free))
-            split[free] = self._by_label(labels, labels.codes[free], units, parts)
+            units = None if groups is None else groups.take(np.flatnonzero(free)).codes
+            units = tied_groups({name: tie[free] for name, tie in (ties or {}).items()}, units)
+            split[free] = self._by_label(labels, free, units, parts)
         if groups is not None:
             _check_apart(groups, split)
-        _warn_of_gaps(labels, split)
+        _warn_of_gaps(pairs.tags, split[pairs.rows])
         return {name: np.flatnonzero(split == which) for which, name in enumerate(SPLITS)}
 
     def _by_label(
-        self, labels: Labels, codes: Ints, groups: Labels | None, parts: list[float]
+        self, labels: Labels | MultiLabels, free: Array, groups: Ints | None, parts: list[float]
     ) -> Ints:
-        if groups is None:
-            return _stratified(codes, len(labels.classes), parts, self.seed)
-        # A group counts towards its rarest class, so that rare classes reach every split.
-        rarity = labels.counts.argsort(kind="stable").argsort()
-        rarest = np.full(len(groups.classes), len(rarity))
-        np.minimum.at(rarest, groups.codes, rarity[codes])
-        return _stratified(rarest, len(rarity), parts, self.seed)[groups.codes]
+        if groups is None and isinstance(labels, Labels):
+            return _stratified(labels.codes[free], len(labels.classes), parts, self.seed)
+        # A row or a group counts towards its rarest class, so that rare classes reach every split.
+        pairs = encode_multilabel(labels)
+        rarity = pairs.tags.counts.argsort(kind="stable").argsort()
+        of_row = _least(rarity[pairs.tags.codes], pairs.rows, len(pairs), len(rarity))[free]
+        groups = np.arange(len(of_row)) if groups is None else groups
+        rarest = _least(of_row, groups, int(groups.max()) + 1, len(rarity))
+        return _stratified(rarest, len(rarity) + 1, parts, self.seed)[groups]
+
+
+def _least(values: Ints, owners: Ints, count: int, default: int) -> Ints:
+    least = np.full(count, default)
+    np.minimum.at(least, owners, values)
+    return least
 
 
 def _stratified(codes: Ints, classes: int, parts: list[float], seed: int) -> Ints:

@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +13,18 @@ from torch.utils.data import Subset
 
 from lightning_sampling.data.images import files as image_files
 from lightning_sampling.data.images.dataset import ImageDataset, ImageTransform, PackedStrings
+from lightning_sampling.data.images.decoding import identical_files, unreadable
 from lightning_sampling.data.splits import SPLITS
 from lightning_sampling.data.tables.collection import TableFormat, Tables
-from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule
-from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.data.ties import refuse_same_file
+from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule, targets_of
+from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.errors import SamplingError, listed, listing, warn_about_data
+from lightning_sampling.integrations.lightning.ranks import gather_objects
+from lightning_sampling.integrations.lightning.trainers import rank_options
+from lightning_sampling.labels.columns import LabelColumns
 from lightning_sampling.labels.encoding import Labels, encode
+from lightning_sampling.labels.multilabel import MultiLabels
 from lightning_sampling.labels.spelling import fold, name_classes
 
 
@@ -32,7 +41,8 @@ class ImageDataModule(SplitDataModule):
         transform, eval_transform: from a Pillow image to a tensor; by default `ImageTransform()`.
         mode: "RGB", or "L" for greyscale.
         white: the brightest value of images with over 8 bits; by default 65535, or 1 for floats.
-        exact_labels, encoding, date_order: as in `TableDataModule`.
+        verify: decode every image before a fit, and name all that cannot be read.
+        label_separator, unlabelled, exact_labels, encoding, date_order: as in `TableDataModule`.
         options: as in `SplitDataModule`.
     """
 
@@ -41,7 +51,9 @@ class ImageDataModule(SplitDataModule):
         path: str | None = None,
         root: str | None = None,
         *,
-        label: str | None = None,
+        label: str | Sequence[str] | None = None,
+        label_separator: str | None = None,
+        unlabelled: str = "refuse",
         file: str = "file",
         group: str | None = None,
         time: str | None = None,
@@ -53,6 +65,7 @@ class ImageDataModule(SplitDataModule):
         eval_transform: Callable[[Any], Any] | None = None,
         mode: str = "RGB",
         white: float | None = None,
+        verify: bool = True,
         exact_labels: bool = False,
         encoding: str = "utf-8",
         date_order: str | None = None,
@@ -65,22 +78,40 @@ class ImageDataModule(SplitDataModule):
         given = {"train": path, "val": val_path, "test": test_path}
         self.paths = {split: os.path.expanduser(path) for split, path in given.items() if path}
         self.root, self.predict_path, self.mode, self.white = root, predict_path, mode, white
-        self.label, self.file, self.exact_labels = label, file, exact_labels
-        self.group, self.time, self.split = group, time, split
+        self.label = LabelColumns(listed(label), label_separator, exact_labels, unlabelled)
+        self.file, self._unverified = file, verify
+        self.split_by = {"group": group, "time": time, "split": split}
         self.format = TableFormat(encoding, date_order=date_order)
+
+    def keep_first_defaults(self) -> None:
+        super().keep_first_defaults()
+        self.label = replace(self.label, separator=self.label.separator or "")
+        if isinstance(transform := self._transforms[0], ImageTransform) and transform.augment:
+            transform = copy(transform)
+            transform.mirror, self._transforms = True, (transform, self._transforms[1])
+
+    def setup(self, stage: str | None = None) -> None:
+        if self._unverified and stage in (None, "fit"):
+            files, ranks = self.whole.dataset, rank_options(self.trainer)
+            own = range(ranks["rank"] or 0, len(files), ranks["num_replicas"] or 1)
+            found = gather_objects(self.trainer, unreadable([files[at] for at in own]))
+            if broken := sorted(path for paths in found for path in paths):
+                raise SamplingError(f"{_naming(broken)} Replace or remove them.")
+            self._unverified = False
+        super().setup(stage)
 
     def load(self) -> SplitData:
         if "train" not in self.paths:
             raise SamplingError(
                 "Images need path=..., a folder of class folders, a list file or a table."
             )
-        if self.label is None and (self.group or self.time or self.split):
+        if not self.label.names and (any(self.split_by.values()) or self.label.separator):
             raise SamplingError(
-                "group, time and split name columns: give a table, with label=COLUMN."
+                "group, time, split and label_separator are for columns: give a table, with "
+                "label=COLUMN."
             )
-        files, labels, rows = (
-            self._read_listed() if self.label is None else self._read_tables(self.label)
-        )
+        refuse_same_file(self.paths)
+        files, labels, rows = self._read_tables() if self.label.names else self._read_listed()
         if len(self.paths) > 1 or not os.path.isdir(self.paths["train"]):
             _refuse_repeats(list(map(os.path.abspath, files)))
         return SplitData(PackedStrings(files), labels, rows)
@@ -93,10 +124,10 @@ class ImageDataModule(SplitDataModule):
                 return super().build_dataset(split)
             if os.path.isfile(self.predict_path):
                 return images("", [self.predict_path])
-            names = PackedStrings(image_files.list_images(self.predict_path))
-            return images(self.predict_path, names)
+            return images(self.predict_path, PackedStrings(_readable_images(self.predict_path)))
         files, labels, rows = self.whole
-        whole = images("", files, targets=labels.codes, classes=labels.names)
+        targets, classes = targets_of(labels)
+        whole = images("", files, targets=targets, classes=classes)
         return Subset(whole, rows[split]) if len(rows[split]) else None
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
@@ -117,7 +148,7 @@ class ImageDataModule(SplitDataModule):
         for split, path in paths.items():
             if os.path.isdir(path):
                 root, (names, classes) = path, image_files.read_class_folders(path)
-            elif path.lower().endswith((".csv", ".tsv", ".parquet")):
+            elif path.lower().endswith((".csv", ".tsv", ".parquet", ".xlsx", ".jsonl")):
                 raise SamplingError(
                     f"{path} is a table: name its columns with label=... and file=..."
                 )
@@ -126,24 +157,45 @@ class ImageDataModule(SplitDataModule):
                 names, classes = image_files.read_list_file(path, root)
             files += _below(root, names)
             # A list's labels are merged by name_classes, which takes folders' names as they are.
-            texts += _spelt_as(texts, classes) if in_folders and not self.exact_labels else classes
+            texts += _spelt_as(texts, classes) if in_folders and not self.label.exact else classes
             given.append(np.full(len(names), SPLITS.index(split), np.uint8))
         spelt = encode(texts)
         labels = name_classes(
-            spelt.classes, spelt.codes, paths["train"], self.exact_labels or in_folders
+            spelt.classes, spelt.codes, paths["train"], self.label.exact or in_folders
         )
-        return files, labels, self.splitter(labels, given=np.concatenate(given))
+        rows = self.splitter(labels, given=np.concatenate(given), ties=self._ties(files))
+        return files, labels, rows
 
-    def _read_tables(self, label: str) -> tuple[list[str], Labels, dict[str, Any]]:
+    def _read_tables(self) -> tuple[list[str], Labels | MultiLabels, dict[str, Any]]:
+        expected, habits = [*self.label.names, self.file], dict[str, Any]()
         tables = Tables(
             {
-                split: self.format.open(path, [label, self.file])
+                split: self.format.open(path, expected, habits, split == "train")
                 for split, path in self.paths.items()
             }
         )
-        labels, root = tables.labels(label, self.exact_labels), self._root_of(self.paths["train"])
-        files = _below(root, image_files.join_by_name(tables.texts(self.file), root))
-        return files, labels, tables.split(self.splitter, labels, self.group, self.time, self.split)
+        labels, root = tables.labels(self.label), self._root_of(self.paths["train"])
+        files = _below(root, image_files.join_by_name(tables.cells(self.file).to_pylist(), root))
+        return files, labels, tables.split(self.splitter, labels, self.split_by, self._ties(files))
+
+    def _ties(self, files: Sequence[str]) -> dict[str, Ints]:
+        return {"their image": identical_files(files)} if self.keep_together else {}
+
+
+def _readable_images(folder: str) -> list[str]:
+    names = image_files.list_images(folder)
+    if len(broken := unreadable(_below(folder, names))) == len(names):
+        raise SamplingError(f"{_naming(broken)} Replace them.")
+    if skipped := set(broken):
+        warn_about_data(f"{_naming(broken)} They get no prediction.")
+    return [name for name in names if os.path.join(folder, name) not in skipped]
+
+
+def _naming(broken: Sequence[str]) -> str:
+    return (
+        f"{len(broken):,} image(s) are damaged, too large, or in a format that Pillow cannot read, "
+        f"such as HEIC: {listing(broken, 100)}."
+    )
 
 
 def _below(root: str, names: Sequence[str]) -> list[str]:

@@ -60,6 +60,9 @@ class SamplingDataModule(LightningDataModule):
         loader_options: `DataLoader` options, such as `collate_fn` and `persistent_workers`.
     """
 
+    began_in_format = 2
+    """The checkpoint format whose defaults the run began with."""
+
     def __init__(
         self,
         train: Any = None,
@@ -109,6 +112,10 @@ class SamplingDataModule(LightningDataModule):
                 built = ConcatDataset(several) if self.pool else several
             self._datasets[split] = built
         return self._datasets[split]
+
+    def keep_first_defaults(self) -> None:
+        """Called for a run that began in format 1, whose data must stay as they were."""
+        self.began_in_format = 1
 
     def forget_training_set(self) -> None:
         """Called when the Trainer reloads its loaders, since the set may have changed."""

@@ -10,12 +10,14 @@ from torch.utils.data import Subset
 
 from lightning_sampling.data.arrays import ArrayDataset
 from lightning_sampling.data.splits import Splitter, split_numbers
+from lightning_sampling.data.ties import copies_in_array
 from lightning_sampling.data.wrappers import TransformedDataset
 from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels, with_labels
+from lightning_sampling.labels.multilabel import MultiLabels
 from lightning_sampling.labels.views import unwrapped
 
 
@@ -23,7 +25,7 @@ class SplitData(NamedTuple):
     """A whole dataset, its labels, and the rows of each split."""
 
     dataset: Any
-    labels: Labels
+    labels: Labels | MultiLabels
     rows: dict[str, Any]
 
 
@@ -37,6 +39,7 @@ class SplitDataModule(SamplingDataModule):
         groups: a group for each sample; no group is then on both sides of a split.
         times: a time for each sample; the latest are then for testing.
         splits: "train", "val" or "test" for each sample.
+        keep_together: keep copies of a sample on one side, if they are in arrays or files.
         transform, eval_transform: for the first item of each sample, in and out of training.
         options: as in `SamplingDataModule`. `labels` are those of the whole dataset.
     """
@@ -51,12 +54,14 @@ class SplitDataModule(SamplingDataModule):
         groups: Any = None,
         times: Any = None,
         splits: Any = None,
+        keep_together: bool = True,
         transform: Callable[[Any], Any] | None = None,
         eval_transform: Callable[[Any], Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.splitter = Splitter(val_size, test_size, split_seed)
+        self.keep_together = keep_together
         self.transform, self.eval_transform = transform, eval_transform
         self._given_dataset, self._given_labels = dataset, self.labels
         self._groups, self._times, self._splits = groups, times, splits
@@ -71,15 +76,29 @@ class SplitDataModule(SamplingDataModule):
                 "Split the original, and repeat with a sampler."
             )
         labels = find_labels(with_labels(dataset, given))
+        has_inputs = isinstance(dataset, ArrayDataset) and len(dataset.arrays) > 1
+        finds_copies = self.keep_together and has_inputs
         rows = self.splitter(
             labels,
             groups=None if self._groups is None else find_labels(self._groups),
             times=None if self._times is None else _orderable(self._times),
             given=None if self._splits is None else split_numbers(find_labels(self._splits)),
+            ties={"their input": copies_in_array(dataset.arrays[0])} if finds_copies else {},
         )
         if given is not None:
             self.sample_by(labels, rows)
         return SplitData(dataset, labels, rows)
+
+    def keep_first_defaults(self) -> None:
+        super().keep_first_defaults()
+        self.keep_together = False
+        self.forget_data()
+
+    def forget_data(self) -> None:
+        """Read and split again when next asked."""
+        self._datasets.clear()
+        self.sampler = None
+        vars(self).pop("whole", None)
 
     def forget_training_set(self) -> None:
         super().forget_training_set()
@@ -103,7 +122,12 @@ class SplitDataModule(SamplingDataModule):
     @property
     def class_names(self) -> list[str]:
         """A name for each output of a model, whose position is the label."""
-        return self.whole.labels.output_names()
+        labels = self.whole.labels
+        return (labels if isinstance(labels, Labels) else labels.tags).output_names()
+
+    @property
+    def is_multilabel(self) -> bool:
+        return isinstance(self.whole.labels, MultiLabels)
 
     def rows(self, split: str) -> Any:
         """The positions of a split's samples in the whole dataset."""
@@ -125,6 +149,13 @@ class SplitDataModule(SamplingDataModule):
             part = Subset(self.whole.dataset, self.rows(split)) if len(self.rows(split)) else None
         transform = self.transform if split == "train" else self.eval_transform
         return part if part is None or transform is None else TransformedDataset(part, transform)
+
+
+def targets_of(labels: Labels | MultiLabels) -> tuple[Array, list[str]]:
+    """What a dataset serves for labels that were read from files, and the classes' names."""
+    if isinstance(labels, Labels):
+        return labels.codes.astype(np.int64), labels.class_names
+    return labels.matrix(), labels.tags.class_names
 
 
 def load_arrays(features: str, labels: str | None = None) -> ArrayDataset:

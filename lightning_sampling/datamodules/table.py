@@ -1,5 +1,6 @@
-"""A DataModule for a CSV, TSV or Parquet table."""
+"""A DataModule for a table, in a file or in memory."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.splits import SPLITS
 from lightning_sampling.data.tables.collection import TableFormat, Tables
 from lightning_sampling.data.tables.columns import Columns
 from lightning_sampling.data.tables.features import count_features, encode_features, fit_encodings
-from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule
-from lightning_sampling.errors import SamplingError, listing, warn_about_data, whole_number
+from lightning_sampling.data.tables.file import TableFile
+from lightning_sampling.data.tables.roles import feature_kinds, refuse_totals, ties_of
+from lightning_sampling.data.ties import refuse_same_file
+from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule, targets_of
+from lightning_sampling.errors import SamplingError, listed, listing, whole_number
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
+from lightning_sampling.labels.columns import LabelColumns
 from lightning_sampling.labels.encoding import Labels, cross
 from lightning_sampling.labels.spelling import fold
 
@@ -23,18 +29,23 @@ class TableDataModule(SplitDataModule):
     """Serves (features, label) rows. Its preprocessing is saved in checkpoints.
 
     Args:
-        path, label: the file, and its column of classes.
+        path: a CSV, TSV, Excel, JSON Lines or Parquet file, or a pandas, Polars or Arrow table.
+        label: the column of classes; or several columns, each of which says yes or no to a label.
+        label_separator: what joins the labels of a row, if it can have several.
+        unlabelled: "refuse" rows without a label, or "skip" them.
         val_path, test_path: separate files for those splits.
         predict_path: rows to predict, for which `path` is not needed once a checkpoint is loaded.
-        id: columns that are no features, and are copied to predictions.
+        id: columns that are no features, and are copied to predictions. Rows that share one stay
+            on one side of a split.
         ignore: other columns that are no features.
         categorical: columns that hold categories although they look like numbers.
+        numeric: columns that are features although they look like row numbers.
         group, time, split: the column to split by. Only `time` is also a feature.
         strata: columns to cross with the label, so that the sampler sees each combination.
         source: the column whose values `ConcatSampler` mixes.
         max_categories: a column's commonest categories get a feature each, and the rest none.
         exact_labels: keep labels apart that differ in spaces or letter case.
-        encoding, decimal, date_order, missing: see the manual's page on data.
+        encoding, decimal, date_order, missing, header: see the manual's page on data.
         options: as in `SplitDataModule`.
     """
 
@@ -43,15 +54,18 @@ class TableDataModule(SplitDataModule):
 
     def __init__(
         self,
-        path: str | None = None,
-        label: str | None = None,
+        path: Any = None,
+        label: Names = None,
         *,
-        val_path: str | None = None,
-        test_path: str | None = None,
-        predict_path: str | None = None,
+        val_path: Any = None,
+        test_path: Any = None,
+        predict_path: Any = None,
+        label_separator: str | None = None,
+        unlabelled: str = "refuse",
         id: Names = None,
         ignore: Names = None,
         categorical: Names = None,
+        numeric: Names = None,
         group: str | None = None,
         time: str | None = None,
         split: str | None = None,
@@ -63,18 +77,23 @@ class TableDataModule(SplitDataModule):
         decimal: str | None = None,
         date_order: str | None = None,
         missing: Names = None,
+        header: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.paths = {"train": path, "val": val_path, "test": test_path}
-        self.label, self.predict_path = label, predict_path
-        self.id, self.ignore, self.categorical = _listed(id), _listed(ignore), _listed(categorical)
-        self.group, self.time, self.split = group, time, split
-        self.strata, self.source, self.exact_labels = _listed(strata), source, exact_labels
+        given = {"train": path, "val": val_path, "test": test_path}
+        self.paths = {split: path for split, path in given.items() if path is not None}
+        self.label = LabelColumns(listed(label), label_separator, exact_labels, unlabelled)
+        self.id, self.ignore, self.predict_path = listed(id), listed(ignore), predict_path
+        self.categorical, self.numeric = listed(categorical), listed(numeric)
+        self.split_by = {"group": group, "time": time, "split": split}
+        self.strata, self.source = listed(strata), source
         self.max_categories = whole_number("max_categories", max_categories)
-        self.format = TableFormat(encoding, decimal, date_order, _listed(missing))
+        self.format = TableFormat(encoding, decimal, date_order, listed(missing), header)
         self._fitted: dict[str, Any] = {}
         self._identifiers: dict[str, dict[str, Any]] = {}
+        self.to_predict: Tables | None = None
+        """The table at `predict_path`, once it is read."""
 
     @property
     def class_names(self) -> list[str]:
@@ -91,42 +110,54 @@ class TableDataModule(SplitDataModule):
         """Use a checkpoint's preprocessing from here on, whatever this table would have given."""
         if state_dict != self._fitted:
             self._fitted = state_dict
-            self._datasets.clear()
-            vars(self).pop("whole", None)
+            self.forget_data()
+
+    def keep_first_defaults(self) -> None:
+        super().keep_first_defaults()
+        self.label = replace(self.label, separator=self.label.separator or "")
 
     def load(self) -> SplitData:
-        if self.paths["train"] is None or self.label is None:
+        if "train" not in self.paths or not self.label.names:
             raise SamplingError("A table needs path=FILE and label=COLUMN.")
-        label = str(self.label)
+        refuse_same_file(self.paths)
+        habits = self._fitted.get("habits", {"missing numbers": _numbers(self.format.missing)})
         tables = Tables(
-            {split: self._open(path, [label]) for split, path in self.paths.items() if path}
+            {
+                split: self._open(path, self.label.names, habits, split == "train")
+                for split, path in self.paths.items()
+            }
         )
-        labels = tables.labels(label, self.exact_labels)
-        kinds = {} if self._fitted else self._feature_kinds(tables.files[0], label)
-        for other in tables.files[1:]:
-            other.known_readings = other.known_readings or tables.files[0].proven_readings()
-        rows = tables.split(self.splitter, labels, self.group, self.time, self.split)
-        self._fitted = self._fitted or self._fit(tables.files[0], kinds, rows["train"], labels)
-        if [*map(fold, labels.class_names)] != [*map(fold, self._fitted["classes"])]:
-            raise SamplingError(f"The checkpoint's classes are not those of {self.paths['train']}.")
-        if self.strata:
+        labels, first = tables.labels(self.label), tables.files[0]
+        kinds = self._feature_kinds(first)
+        for columns in tables.files:
+            columns.survey(kinds)
+            if self.began_in_format > 1:
+                refuse_totals(columns, kinds)
+        ties = ties_of(tables, kinds, self.id) if self.keep_together else {}
+        rows = tables.split(self.splitter, labels, self.split_by, ties)
+        targets, classes = targets_of(labels)
+        self._fit(first, kinds, rows["train"], classes)
+        if self.strata and not isinstance(labels, Labels):
+            raise SamplingError("strata needs one label a row: unset it.")
+        if self.strata and isinstance(labels, Labels):
             self.sample_by(cross([labels, *map(tables.categories, self.strata)]), rows)
-        self._identifiers["test"] = {name: tables.texts(name)[rows["test"]] for name in self.id}
-        dataset = ArrayDataset(
-            encode_features(self._fitted["features"], tables.files),
-            labels.codes.astype(np.int64),
-            classes=labels.names,
-            sources=None if self.source is None else tables.categories(self.source),
-        )
+        self._identifiers = {split: self._ids(tables, self.id, rows[split]) for split in SPLITS[1:]}
+        sources = None if self.source is None else tables.categories(self.source)
+        features = encode_features(self._fitted["features"], tables.files)
+        dataset = ArrayDataset(features, targets, classes=classes, sources=sources)
         return SplitData(dataset, labels, rows)
 
     def build_dataset(self, split: str) -> Any:
         if split != "predict" or self.predict_path is None:
             return super().build_dataset(split)
         fitted = self._preprocessing()
-        columns = self._open(self.predict_path, [feature["name"] for feature in fitted["features"]])
+        names = [feature["name"] for feature in fitted["features"]]
+        columns = self._open(self.predict_path, names, fitted["habits"], is_training=False)
+        if layout := fitted.get("layout"):
+            columns.file.rename(_layout_of(columns.file, *layout))
+        self.to_predict = tables = Tables({split: columns})
         present = [name for name in fitted["id"] if name in columns.file]
-        self._identifiers[split] = {name: columns.file.texts(name) for name in present}
+        self._identifiers[split] = self._ids(tables, present, np.arange(len(columns.file)))
         return ArrayDataset(encode_features(fitted["features"], [columns]))
 
     def setup(self, stage: str | None = None) -> None:
@@ -153,41 +184,60 @@ class TableDataModule(SplitDataModule):
             self.dataset("train")
         return self._fitted
 
-    def _open(self, path: str, expected: Sequence[str]) -> Columns:
+    def _open(
+        self, source: Any, expected: Sequence[str], habits: dict[str, Any], is_training: bool
+    ) -> Columns:
         missing = [*self.format.missing, *self._fitted.get("missing", ())]
-        return replace(self.format, missing=missing).open(
-            path, expected, self._fitted.get("habits")
+        header = self.format.header and not self._fitted.get("layout")
+        return replace(self.format, missing=missing, header=header).open(
+            source, expected, habits, is_training and not self._fitted
         )
 
-    def _feature_kinds(self, columns: Columns, label: str) -> dict[str, str]:
-        file = columns.file
-        apart = [label, *self.id, *self.ignore, *_listed(self.group), *_listed(self.split)]
-        skipped = set(map(file.position, apart))
-        forced = set(map(file.position, self.categorical))
-        for position in (at for at, name in enumerate(file.names) if not name):
-            if file.query(f"SELECT count(c) FROM {file.stored(position)}")[0][0]:
-                warn_about_data(
-                    f"Column {position + 1} of {file.path.name} has no name, and is not used."
-                )
-        return {
-            name: "category" if position in forced else columns.kind_of(name)
-            for position, name in enumerate(file.names)
-            if name and position not in skipped
-        }
+    def _feature_kinds(self, columns: Columns) -> dict[str, str]:
+        by = self.split_by
+        apart = [*self.label.names, *self.id, *self.ignore, *listed(by["group"])]
+        apart += listed(by["split"])
+        if not self._fitted:
+            named = dict.fromkeys(listed(by["time"])) | dict.fromkeys(self.numeric, "number")
+            named |= dict.fromkeys(self.categorical, "category")
+            return feature_kinds(columns, apart, named)
+        kinds = {feature["name"]: feature["kind"] for feature in self._fitted["features"]}
+        if used := [name for name in apart if fold(name) in map(fold, kinds)]:
+            raise SamplingError(
+                f"The checkpoint has {listing(used, 5)} among its features: train a new model."
+            )
+        return kinds
 
-    def _fit(
-        self, columns: Columns, kinds: dict[str, str], rows: Any, labels: Labels
-    ) -> dict[str, Any]:
-        return {
+    def _fit(self, columns: Columns, kinds: dict[str, str], rows: Any, classes: list[str]) -> None:
+        """Fill in what no checkpoint has given."""
+        fitted = self._fitted or {
             "features": fit_encodings(columns, kinds, rows, self.max_categories),
-            "classes": labels.class_names,
-            "id": self.id,
             "missing": list(self.format.missing),
-            "habits": columns.proven_readings(),
+            "habits": columns.habits,
+            "layout": None if self.format.header else [columns.file.names, list(self.label.names)],
         }
+        self._fitted = {"classes": classes, "id": self.id} | fitted
+        if [*map(fold, classes)] != [*map(fold, self._fitted["classes"])]:
+            raise SamplingError(f"The checkpoint's classes are not those of {columns.file.name}.")
+
+    def _ids(self, tables: Tables, names: Sequence[str], rows: Any) -> dict[str, Any]:
+        if names or all(each.file.kept is None for each in tables.files):
+            return {name: tables.cells(name).take(rows).to_numpy() for name in names}
+        files = [each.file for each in tables.files]
+        numbers = [np.arange(len(file)) if file.kept is None else file.kept for file in files]
+        return {"row": np.concatenate(numbers)[rows] + 1}
 
 
-def _listed(names: Any) -> list[str]:
-    if names is None:
-        return []
-    return [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+def _layout_of(file: TableFile, names: list[str], labels: list[str]) -> list[str]:
+    """Without a header, new rows have the training file's columns, with or without the labels."""
+    for layout in (names, [name for name in names if name not in labels]):
+        if len(layout) == len(file.names):
+            return layout
+    raise SamplingError(
+        f"{file.name} has {len(file.names)} columns, and the training file had {len(names)} and no "
+        "header. Give the same columns in the same order; the labels may be left out."
+    )
+
+
+def _numbers(texts: Sequence[str]) -> list[float]:
+    return [float(text) for text in texts if re.fullmatch(r"-?\d+(\.\d+)?", text)]

@@ -51,7 +51,7 @@ def find_labels(data: Any, column: str | None = None) -> Labels:
 
 def find_multilabels(data: Any, ignore: Collection[Any] | None = None) -> MultiLabels:
     """As `find_labels`, for lists of labels and multi-hot matrices."""
-    column = _Column(_LABEL_NAMES, _encode_multilabel, MultiLabels.join, is_label=True)
+    column = _Column(_LABEL_NAMES, encode_multilabel, MultiLabels.join, is_label=True)
     found: MultiLabels = _find_followed(data, column)
     return found.without(ignore)
 
@@ -240,7 +240,3 @@ def _encode(values: Any) -> Labels:
     if isinstance(values, MultiLabels):
         raise SamplingError("These are multi-label data: use RepeatFactorSampler or CBGSSampler.")
     return values if isinstance(values, Labels) else encode(values)
-
-
-def _encode_multilabel(values: Any) -> MultiLabels:
-    return values if isinstance(values, MultiLabels) else encode_multilabel(values)

@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, checksum, chunks, count_codes, starts_of
+from lightning_sampling.engine.arrays import (
+    Array,
+    Floats,
+    Ints,
+    checksum,
+    chunks,
+    count_codes,
+    starts_of,
+)
 from lightning_sampling.engine.strata import OverlappingStrata, Strata
-from lightning_sampling.errors import SamplingError, number, one_of
+from lightning_sampling.errors import SamplingError, number, one_of, within_limit
 from lightning_sampling.labels.encoding import Labels, encode
 from lightning_sampling.labels.ignoring import ignored_classes
 
@@ -52,6 +60,14 @@ class MultiLabels:
         kept = np.flatnonzero(~ignored[self.tags.codes])
         return MultiLabels(self.size, self.rows[kept], self.tags.take(kept))
 
+    def matrix(self) -> Array:
+        """A row for each sample, with 1 for each of its classes."""
+        shape = self.size, len(self.tags.classes)
+        within_limit("rows times labels", shape[0] * shape[1], "Use fewer labels.", 10**10)
+        matrix = np.zeros(shape, np.uint8)
+        matrix[self.rows, self.tags.codes] = 1
+        return matrix
+
     def strata(self) -> Strata:
         """For each class, the samples that contain it."""
         if not len(self.rows):
@@ -65,6 +81,8 @@ class MultiLabels:
 
 def encode_multilabel(values: Any) -> MultiLabels:
     """Encode lists of labels, a dense or sparse multi-hot matrix, or one label a sample."""
+    if isinstance(values, MultiLabels):
+        return values
     if isinstance(values, Labels):
         return MultiLabels(len(values), np.arange(len(values), dtype=np.int32), values)
     if hasattr(values, "nonzero") and len(values.shape) == 2:
@@ -85,7 +103,7 @@ def encode_multilabel(values: Any) -> MultiLabels:
     if lengths.min() == lengths.max() > 2 and set(tags.classes) == {0, 1}:
         # Three or more labels from {0, 1} in every row are a multi-hot matrix, written as lists.
         return _from_matrix(np.array(lists))
-    return _distinct_pairs(len(lists), _row_numbers(lengths), tags)
+    return distinct_pairs(len(lists), _row_numbers(lengths), tags)
 
 
 def repeat_factors(
@@ -129,10 +147,10 @@ def _from_matrix(matrix: Any) -> MultiLabels:
             f"Row {rows[odd[0]]} of the multi-hot matrix holds {values.flat[odd[0]]}. "
             "Use only 0 and 1, or give a list of labels for each sample."
         )
-    return _distinct_pairs(matrix.shape[0], rows, encode(columns))
+    return distinct_pairs(matrix.shape[0], rows, encode(columns))
 
 
-def _distinct_pairs(size: int, rows: Ints, tags: Labels) -> MultiLabels:
+def distinct_pairs(size: int, rows: Ints, tags: Labels) -> MultiLabels:
     width = max(len(tags.classes), 1)
     pairs = np.sort(rows.astype(np.int64) * width + tags.codes)
     rows, codes = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], width)

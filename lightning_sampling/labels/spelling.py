@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Ints, count_codes
+from lightning_sampling.engine.arrays import Array, Ints, count_codes
 from lightning_sampling.errors import SamplingError, listing, warn_about_data, within_limit
 from lightning_sampling.labels.encoding import Labels
 
@@ -22,11 +22,25 @@ def fold(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
+def class_key(text: str) -> str:
+    """The same for all spellings of one class."""
+    return str(int(whole[1])) if (whole := _WHOLE.fullmatch(text.strip())) else fold(text)
+
+
 def check_class_count(classes: int, rows: int, what: str) -> None:
     fix = "It looks like a quantity or an identifier: choose another label, or bin it."
     within_limit(f"classes in {what}", classes, fix, MAX_CLASSES)
     if classes > 100 and classes > rows / 2:
         raise SamplingError(f"{what} has {classes:,} distinct values in {rows:,} rows. {fix}")
+
+
+def refuse_unlabelled(is_blank: Array, what: str, fix: str) -> None:
+    if (rows := np.flatnonzero(is_blank) + 1).size:
+        raise SamplingError(
+            f"{len(rows):,} row(s) have no label in {what}: "
+            f"data rows {listing(rows[:6].tolist(), 5)}. "
+            f"{fix} If a label such as 'NA' is real, set exact_labels=true."
+        )
 
 
 def name_classes(spellings: Sequence[str], codes: Ints, what: str, exact: bool = False) -> Labels:
@@ -40,18 +54,12 @@ def name_classes(spellings: Sequence[str], codes: Ints, what: str, exact: bool =
     blank = np.array(
         [not text.strip() or (not exact and text.lower() in MISSING) for text in texts]
     )
-    if blank.any():
-        rows = np.flatnonzero(blank[codes]) + 1
-        raise SamplingError(
-            f"{len(rows):,} row(s) have no label in {what}: "
-            f"data rows {listing(rows[:6].tolist(), 5)}. "
-            "Fill them in or remove them. If a label such as 'NA' is real, set exact_labels=true."
-        )
+    refuse_unlabelled(blank[codes], what, "Fill them in or remove them.")
     keys: Sequence[int] | Sequence[str] = texts if exact else _keys(texts, what)
     if exact and all(re.fullmatch(r"0|[1-9]\d*", text) for text in texts):
         keys = list(map(int, texts))
     names: dict[int | str, str] = {}
-    for at in np.argsort(-counts, kind="stable"):  # The commonest spelling names the class.
+    for at in np.lexsort((np.array(spellings), -counts)):  # The commonest spelling names the class.
         names.setdefault(keys[at], str(keys[at]) if isinstance(keys[at], int) else texts[at])
     if merged := {
         t for t, key in zip(texts, keys, strict=True) if isinstance(key, str) and t != names[key]

@@ -34,9 +34,16 @@ class Breakdown:
             )
             return cls("source", Labels(codes, [sampler.names[source] for source in present]))
         try:
-            return cls("class", find_labels(data))
+            return cls.by_class(data)
         except MissingColumnError:
             return cls("class", Labels(np.zeros(sampler.size, np.uint8), ["all"]))
+
+    @classmethod
+    def by_class(cls, data: Any) -> Self:
+        try:
+            return cls("class", find_labels(data))
+        except MissingColumnError:
+            raise
         except SamplingError:
             pairs = find_multilabels(data, ignore=())
             return cls("class", pairs.tags, pairs.rows)

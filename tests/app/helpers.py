@@ -2,6 +2,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import torch
 from hydra import compose, initialize_config_dir
 
@@ -14,7 +15,7 @@ def trained(folder, *overrides, epochs=3):
     with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
         score = train(compose("train", [*quiet, *overrides]))
     metrics = json.loads((folder / "metrics.json").read_text())
-    assert score in metrics.values()
+    assert score in metrics.values()  # None, if nothing could be scored.
     return metrics
 
 
@@ -35,3 +36,16 @@ def arrays(folder, features, labels):
         f"data.dataset.features={folder}/x.npy",
         f"data.dataset.labels={folder}/y.npy",
     )
+
+
+def table(folder, frame, label="outcome", name="table.csv"):
+    frame.to_csv(folder / name, index=False)
+    return "data=table", f"data.path={folder / name}", f"data.label={label}"
+
+
+def overlapping(rows=6000, seed=0):
+    """One positive in ten, two standard deviations from the rest."""
+    random = np.random.default_rng(seed)
+    outcome = random.random(rows) < 0.1
+    x, noise = random.normal(size=(2, rows))
+    return pd.DataFrame({"x": x + 2 * outcome, "noise": 50 * noise, "outcome": outcome * 1})

@@ -31,7 +31,8 @@ def test_bad_input_is_a_message(tmp_path, override, message):
 
 def test_a_sweep_over_ratios_and_devices(tmp_path):
     swept = "sampler=ratio sampler.ratio=1,3 trainer.devices=2,1 trainer.max_epochs=2"
-    run(ROOT / "train.py", "-m", *swept.split(), cwd=tmp_path)
+    output = run(ROOT / "train.py", "-m", *swept.split(), cwd=tmp_path)
+    assert "The best by val/balanced_accuracy is sampler.ratio=" in output
     [sweep] = tmp_path.glob("*/*/*")
     for job, (ratio, devices) in enumerate([(1, 2), (1, 1), (3, 2), (3, 1)]):
         metrics = json.loads((sweep / str(job) / "metrics.json").read_text())
@@ -48,3 +49,10 @@ def test_the_multilabel_example_on_two_processes(tmp_path):
         ROOT / "train.py", "experiment=multilabel", "trainer.devices=2", f"hydra.run.dir={tmp_path}"
     )
     assert json.loads((tmp_path / "metrics.json").read_text())["test/mean_average_precision"] > 0.7
+
+
+def test_a_two_class_sweep_goes_by_average_precision(tmp_path):
+    swept = "data=digits_binary sampler=ratio sampler.ratio=1,9 trainer.max_epochs=2"
+    output = run(ROOT / "train.py", "-m", *swept.split(), "hydra.sweep.dir=.", cwd=tmp_path)
+    best = max(rows_of(tmp_path / "sweep.csv"), key=lambda row: row["val/average_precision mean"])
+    assert f"best by val/average_precision is sampler.ratio={best['sampler.ratio']}." in output

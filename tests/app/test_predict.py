@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import (
@@ -10,7 +13,7 @@ from sklearn.metrics import (
 
 import lightning_sampling as ls
 from lightning_sampling.app.predict import predict
-from tests.app.helpers import rows_of, trained
+from tests.app.helpers import overlapping, rows_of, table, trained
 from tests.data.images.helpers import write_images
 from tests.data.tables.helpers import claims
 from tests.helpers import ROOT, run
@@ -91,4 +94,48 @@ def test_arrays_and_an_untrusted_checkpoint(tmp_path):
     tampered["hyper_parameters"]["net"] = {"_target_": "builtins.print"}
     torch.save(tampered, checkpoint)
     with pytest.raises(ls.SamplingError, match="--trust"):
-        predict(str(checkpoint), str(features), str(tmp_path / "out.csv"))
+        predict(str(checkpoint), str(features), str(tmp_path / "other.csv"))
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    trained(folder, *table(folder, overlapping()))
+    return str(folder / "checkpoints/best.ckpt"), str(folder / "table.csv")
+
+
+def test_an_output_is_replaced_only_by_force(stored, tmp_path):
+    (output := tmp_path / "notes.csv").write_text("mine")
+    with pytest.raises(ls.SamplingError, match="add --force"):
+        predict(*stored, str(output))
+    assert output.read_text() == "mine"
+    predict(*stored, str(output), force=True)
+    predict(*stored, str(tmp_path / "out.parquet"))
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "out.parquet"),
+        pd.read_csv(output, dtype={"predicted": str}),
+        check_dtype=False,
+    )
+
+
+def test_a_labelled_file_is_scored(stored, tmp_path, capsys):
+    frame = overlapping(500, seed=1)
+    frame.assign(outcome=frame.outcome.where(frame.index >= 20)).to_csv(new := tmp_path / "new.csv")
+    predict(stored[0], str(new), str(tmp_path / "out.csv"))
+    chances = pd.read_csv(tmp_path / "out.csv").probability_1
+    expected = average_precision_score(frame.outcome[20:], chances[20:])
+    printed = capsys.readouterr().out
+    assert re.search(rf"average precision +{expected:.4f} \(", printed)
+    assert "20 row(s) have no label" in printed
+
+
+def test_a_hub_model_and_an_old_torch_need_trust(stored, tmp_path, monkeypatch):
+    checkpoint = torch.load(stored[0])
+    net = {"_target_": "lightning_sampling.app.nets.PretrainedNet", "name": "someone/else"}
+    checkpoint["hyper_parameters"]["net"] = net
+    torch.save(checkpoint, tmp_path / "hub.ckpt")
+    with pytest.raises(ls.SamplingError, match=r"someone/else.*--trust"):
+        predict(str(tmp_path / "hub.ckpt"), stored[1], str(tmp_path / "out.csv"))
+    monkeypatch.setattr(torch, "__version__", "2.9.1")
+    with pytest.raises(ls.SamplingError, match=r"CVE-2026-24747.*--trust"):
+        predict(*stored, str(tmp_path / "out.csv"))

@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import lightning_sampling as ls
 from lightning_sampling.app.main import CONFIG_DIR
-from tests.app.helpers import arrays, rows_of, trained, weights
+from lightning_sampling.app.predict import predict
+from tests.app.helpers import arrays, overlapping, rows_of, table, trained, weights
 
 
 @pytest.mark.parametrize(
@@ -99,3 +101,46 @@ def test_a_small_perfect_validation_set_gives_the_latest_weights_and_no_certaint
     assert "from epoch 7" in capsys.readouterr().out
     for row in rows_of(tmp_path / "predictions.csv"):
         assert 0.8 < float(row[f"probability_{row['label']}"]) < 0.95
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
+def test_true_precisions_train_and_predict(tmp_path, precision):
+    options = *table(tmp_path, overlapping()), "sampler=priority", f"trainer.precision={precision}"
+    assert trained(tmp_path, *options)["test/auroc"] > 0.88
+    predict(*(str(tmp_path / name) for name in ("checkpoints/best.ckpt", "table.csv", "out.csv")))
+    assert pd.read_csv(tmp_path / "out.csv").probability_1.mean() == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("leak", ["counter", "copies", "patients"])
+def test_noise_scores_as_noise(tmp_path, leak):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(600, 20))).assign(outcome=np.arange(600) // 400)
+    if leak == "counter":
+        frame = frame.assign(number=range(600))
+    else:
+        frame = pd.concat([frame] * 4).assign(patient=[f"p{row % 600}x" for row in range(2400)])
+    if leak == "patients":
+        frame[0] += random.normal(size=2400) / 100
+    hidden = {"counter": [], "copies": ["data.ignore=patient"], "patients": ["data.id=patient"]}
+    metrics = trained(tmp_path, *table(tmp_path, frame), *hidden[leak], epochs=30)
+    assert metrics["test/balanced_accuracy"] < 0.62
+
+
+def test_weights_bring_their_preprocessing(tmp_path):
+    frame, start = overlapping(), f"weights={tmp_path}/a/checkpoints/best.ckpt"
+    before = trained(tmp_path / "a", *table(tmp_path, frame))
+    reordered = table(tmp_path, frame.iloc[:, ::-1])
+    after = trained(tmp_path / "b", *reordered, start, "model.lr=1e-9", epochs=1)
+    assert after["test/auroc"] == pytest.approx(before["test/auroc"])
+    with pytest.raises(ls.SamplingError, match="has 'x' among its features"):
+        trained(tmp_path / "c", *reordered, start, "data.ignore=x")
+
+
+@pytest.mark.parametrize(("last_positive", "has_val"), [(4000, False), (5000, True)])
+def test_a_set_without_positives_gets_no_score(tmp_path, capsys, last_positive, has_val):
+    frame = overlapping().assign(t=range(6000))
+    frame.loc[last_positive:, "outcome"] = 0
+    metrics = trained(tmp_path, *table(tmp_path, frame), "data.time=t")
+    assert metrics["test/balanced_accuracy"] is metrics["test/accuracy"] is None
+    assert (metrics["val/average_precision"] is not None) == has_val
+    assert "none of the test rows is '1'" in capsys.readouterr().out

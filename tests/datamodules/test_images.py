@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 from PIL import Image
@@ -83,3 +84,34 @@ def test_a_class_folder_may_differ_in_case_between_splits(tmp_path):
     train, test = (write_images(tmp_path / split) / "images" for split in ("train", "test"))
     (test / "cat").rename(test / "Cat")
     assert ls.ImageDataModule(str(train), test_path=str(test)).class_names == ["cat", "dog"]
+
+
+def test_identical_files_stay_on_one_side(tmp_path):
+    images = write_images(tmp_path, (30, 20)) / "images"
+    for path in list(images.glob("*/[cd]*.png")):
+        shutil.copy(path, path.with_name(f"copy of {path.name}"))
+    data = ls.ImageDataModule(str(images))
+    names = [{path[-10:] for path in data.identifiers(split)["file"]} for split in data.whole.rows]
+    assert sum(map(len, names)) == 50
+    assert all(names)
+
+
+def test_all_unreadable_images_are_named_at_once_and_the_rest_are_predicted(folder):
+    Image.effect_noise((99, 99), 50).save(cut := folder / "images/dog/cut.jpg")
+    cut.write_bytes(cut.read_bytes()[:-900])
+    for name in ("cat/empty.png", "dog/IMG_1.HEIC"):
+        (folder / "images" / name).touch()
+    path, named = str(folder / "images"), r"3 image.*empty\.png.*IMG_1\.HEIC.*cut\.jpg"
+    data = ls.ImageDataModule(path, predict_path=path, batch_size=2)
+    with pytest.raises(ls.SamplingError, match=named):
+        data.setup("fit")
+    with pytest.warns(DataWarning, match=named):
+        assert len(data.dataset("predict")) == 21
+
+
+def test_only_the_option_mirrors():
+    image = Image.linear_gradient("L").rotate(90)
+    for mirror in (False, True):
+        transform = ls.ImageTransform(4, augment=True, mirror=mirror)
+        rising = {bool(transform(image).diff().mean() > 0) for _ in range(40)}
+        assert len(rising) == 1 + mirror

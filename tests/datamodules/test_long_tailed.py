@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import io
 
 import numpy as np
 import pytest
@@ -38,3 +39,12 @@ def test_fashion_mnist_downloads_and_checks(tmp_path, monkeypatch):
     monkeypatch.setattr(fashion_mnist, "SHA256", sums)
     assert ls.find_labels(data.dataset("train")).counts[[0, -1]].tolist() == [5, 1]
     assert (len(data.dataset("test")), data.class_names[1]) == (60, "Trouser")
+
+
+def test_a_download_that_is_cut_off_is_called_so(tmp_path, monkeypatch):
+    response = io.BytesIO(gzip.compress(bytes(99))[:9])
+    response.headers = {"Content-Length": "24"}
+    monkeypatch.setattr("urllib.request.urlopen", lambda *_, **__: response)
+    with pytest.raises(ls.SamplingError, match=r"was cut off\. Run again"):
+        fashion_mnist.download(tmp_path)
+    assert list(tmp_path.iterdir()) == []

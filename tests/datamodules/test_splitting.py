@@ -47,3 +47,10 @@ def test_columns_of_the_whole_dataset_follow_the_split(sampler):
     data = ls.SplitDataModule(numbered(), sampler=sampler, batch_size=6, transform=abs)
     drawn = {row for rows, _ in data.train_dataloader() for row in rows.tolist()}
     assert drawn == {row for row in data.rows("train") if WEIGHTS[row]}
+
+
+def test_copies_in_an_array_stay_on_one_side():
+    images = np.pad(np.random.default_rng(0).random((50, 4, 4)), ((0, 0), (2, 2), (2, 2)))
+    originals = np.arange(200) % 50
+    data = ls.SplitDataModule(ls.ArrayDataset(images[originals], originals % 2))
+    assert sum(len(set(originals[rows])) for rows in data.whole.rows.values()) == 50

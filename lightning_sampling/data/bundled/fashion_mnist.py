@@ -6,6 +6,7 @@ import os
 import shutil
 import urllib.request
 import zlib
+from http.client import IncompleteRead
 from pathlib import Path
 
 import numpy as np
@@ -48,10 +49,14 @@ def download(root: Path, url: str = URL) -> None:
                 partial.open("wb") as file,
             ):
                 size = int(response.headers.get("Content-Length", 0))
-                with tqdm.wrapattr(response, "read", total=size, desc=name) as source:
+                with tqdm.wrapattr(response, "read", total=size, desc=name, disable=None) as source:
                     shutil.copyfileobj(source, file)
-            _unpack(partial, name)
+            if partial.stat().st_size < size:
+                raise IncompleteRead(b"")
+            _unpack(partial, name, f"{url}/{name}", "Run again, or set root to a folder with it.")
             partial.replace(root / name)
+        except IncompleteRead as error:
+            raise SamplingError(f"The download of {url}/{name} was cut off. Run again.") from error
         except OSError as error:
             raise SamplingError(
                 f"Cannot download {url}/{name} to {root} ({error}). Set root to a folder with the "
@@ -70,10 +75,10 @@ def read(root: Path, part: str) -> tuple[Array, Array]:
     return images.reshape(-1, 1, 28, 28), labels.astype(np.int64)
 
 
-def _unpack(path: Path, name: str) -> bytes:
-    damaged = SamplingError(
-        f"{path} fails the checksum of Fashion-MNIST's {name}. Delete it, and run again."
-    )
+def _unpack(
+    path: Path, name: str, origin: str = "", fix: str = "Delete it, and run again."
+) -> bytes:
+    damaged = SamplingError(f"{origin or path} fails the checksum of Fashion-MNIST's {name}. {fix}")
     try:
         contents = gzip.decompress(path.read_bytes())
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

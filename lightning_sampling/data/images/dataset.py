@@ -9,12 +9,10 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import Dataset
 
-from lightning_sampling.engine.arrays import Array
+from lightning_sampling.data.images.decoding import load_image
 from lightning_sampling.errors import (
-    SamplingError,
     one_of,
     positive_number,
-    warn_about_data,
     whole_number,
 )
 
@@ -34,59 +32,11 @@ class PackedStrings(Sequence[str]):
         return os.fsdecode(self._buffer[self._starts[index] : self._starts[index + 1] - 1])
 
 
-def load_image(
-    path: str, mode: str = "RGB", white: float | None = None, enough: int | None = None
-) -> Image.Image:
-    """Decode as a viewer would: upright, in 8 bits, and on white where it is transparent.
-
-    `white` is the brightest value that an image of more than 8 bits can have. A JPEG is decoded
-    at a half, a quarter or an eighth of its size, if that leaves `enough` pixels a side.
-    """
-    try:
-        with Image.open(path) as file:
-            image: Image.Image = file
-            if enough is not None:
-                image.draft(None, (enough, enough))
-            ImageOps.exif_transpose(image, in_place=True)
-            image.load()
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SamplingError(
-            f"Cannot use the image {path}: {error}. Replace or remove it."
-        ) from error
-    if image.mode[0] in "IF":  # Pillow's own conversion clips at 255, and turns these white.
-        image = _to_8_bits(np.asarray(image), path, white)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _to_8_bits(pixels: Array, path: str, white: float | None) -> Image.Image:
-    scale = 255 / (white or _usual_white(pixels, path))
-    return Image.fromarray(np.rint(pixels * scale).clip(0, 255).astype(np.uint8))
-
-
-def _usual_white(pixels: Array, path: str) -> float:
-    """The file does not give its scale, so refuse values that the usual one would wipe out."""
-    is_float = pixels.dtype.kind == "f"
-    white = 1 if is_float else 65535
-    darkest, brightest = pixels.min(), pixels.max()
-    fix = "Set white to the brightest value that your images can have: 255, 4095 or 65535, say."
-    fits = darkest >= -0.01 * white and brightest <= 1.01 * white
-    turns_black = not is_float and 0 < brightest < 256
-    if turns_black or not fits:
-        raise SamplingError(
-            f"The values of {path} run from {darkest:g} to {brightest:g}, where 0 to {white} is "
-            f"expected. {fix}"
-        )
-    if 256 <= brightest < 4096:
-        warn_about_data(f"Some 16-bit images use only 12 bits, and come out nearly black. {fix}")
-    return white
-
-
 class ImageTransform:
     """Resize to a square, and normalise to a float tensor with channels first.
 
-    With `augment`, take a random crop of 70% to 100% of each side, and mirror half of the images.
+    With `augment`, take a random crop of 70% to 100% of each side. With `mirror`, swap left and
+    right in half of the images, which suits photographs, but not digits, text or X-rays.
     """
 
     def __init__(
@@ -95,17 +45,18 @@ class ImageTransform:
         augment: bool = False,
         mean: float | Sequence[float] = 0.5,
         std: float | Sequence[float] = 0.25,
+        mirror: bool = False,
     ) -> None:
-        self.size, self.augment = whole_number("size", size), augment
+        self.size, self.augment, self.mirror = whole_number("size", size), augment, mirror
         spread = np.reshape(std, (-1, 1, 1))
         self._scale = (1 / (255 * spread)).astype(np.float32)
         self._shift = (np.reshape(mean, (-1, 1, 1)) / spread).astype(np.float32)
 
     def __call__(self, image: Image.Image) -> torch.Tensor:
-        box, mirror = None, False
+        box = None
+        zoom, x, y, coin = torch.rand(4).tolist() if self.augment or self.mirror else [0] * 4
         if self.augment:
-            zoom, x, y, coin = torch.rand(4).tolist()
-            (width, height), cut, mirror = image.size, 0.3 * zoom, coin < 0.5
+            (width, height), cut = image.size, 0.3 * zoom
             box = (
                 width * cut * x,
                 height * cut * y,
@@ -113,7 +64,7 @@ class ImageTransform:
                 height * (1 - cut * (1 - y)),
             )
         image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
-        image = ImageOps.mirror(image) if mirror else image
+        image = ImageOps.mirror(image) if self.mirror and coin < 0.5 else image
         pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
         return torch.from_numpy(np.multiply(pixels, self._scale, order="C") - self._shift)
 
@@ -143,4 +94,7 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
         # Another transform may need every pixel. Twice the size leaves room for the crop.
         enough = 2 * self.transform.size if type(self.transform) is ImageTransform else None
         image = self.transform(load_image(path, self.mode, self.white, enough))
-        return (image,) if self.targets is None else (image, int(self.targets[index]))
+        if self.targets is None:
+            return (image,)
+        target = self.targets[index]
+        return image, torch.tensor(target) if np.ndim(target) else int(target)

@@ -11,19 +11,11 @@ from lightning_sampling.errors import SamplingError, listing, warn_about_data
 from lightning_sampling.labels.spelling import fold
 
 EXTENSIONS = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
-)
+    ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif",
+    ".ppm", ".pgm", ".jp2",
+    # Pillow needs a plug-in for these. Without one they are named in an error, and not lost.
+    ".heic", ".heif", ".jxl", ".dcm",
+)  # fmt: skip
 
 
 def list_images(root: str) -> list[str]:
@@ -91,18 +83,8 @@ def read_list_file(path: str, root: str) -> tuple[list[str], list[str]]:
         )
     paths = [name.strip('"').replace("\\", "/") for name, _ in rows]
     # Places-LT's paths begin with a slash, though they are relative to the root.
-    base = os.path.join(root, "")
-    paths = [
-        name.lstrip("/") if name[0] == "/" and not os.path.isfile(name) else name for name in paths
-    ]
-    _refuse_missing(
-        [
-            name
-            for name in paths
-            if not os.path.isfile(name if os.path.isabs(name) else base + name)
-        ],
-        root,
-    )
+    paths = [n.lstrip("/") if n[0] == "/" and not os.path.isfile(n) else n for n in paths]
+    _refuse_missing([name for name in paths if not os.path.isfile(os.path.join(root, name))], root)
     return paths, [label for _, label in rows]
 
 

@@ -1,4 +1,4 @@
-"""The labels and splits that one or more table files give their rows."""
+"""The labels and splits that one or more tables give their rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +8,14 @@ import numpy as np
 
 from lightning_sampling.data.splits import SPLITS, Splitter, split_numbers
 from lightning_sampling.data.tables.columns import Columns
-from lightning_sampling.data.tables.file import TableFile, first_seen_order
+from lightning_sampling.data.tables.features import NEEDLESS_DECIMALS
+from lightning_sampling.data.tables.file import TableFile, factorise, tidied
+from lightning_sampling.data.tables.formats import pa, pc
 from lightning_sampling.engine.arrays import Array, Ints
-from lightning_sampling.errors import SamplingError, one_of
+from lightning_sampling.errors import SamplingError, one_of, warn_about_data
+from lightning_sampling.labels.columns import LabelColumns
 from lightning_sampling.labels.encoding import Labels, encode
-from lightning_sampling.labels.spelling import check_class_count, name_classes
+from lightning_sampling.labels.multilabel import MultiLabels
 
 
 @dataclass(frozen=True)
@@ -23,18 +26,18 @@ class TableFormat:
     decimal: str | None = None
     date_order: str | None = None
     missing: Sequence[str] = ()
+    header: bool = True
 
     def __post_init__(self) -> None:
         one_of("decimal", self.decimal or ".", (".", ","))
         one_of("date_order", self.date_order or "dmy", ("dmy", "mdy", "ymd"))
 
     def open(
-        self, path: str, expected: Sequence[str], known_readings: Mapping[str, str] | None = None
+        self, source: Any, expected: Sequence[str], habits: dict[str, Any], is_training: bool
     ) -> Columns:
+        file = TableFile(source, expected if self.header else None, self.encoding)
         choices = {"number": self.decimal, "date": self.date_order}
-        return Columns(
-            TableFile(path, expected, self.encoding), choices, self.missing, known_readings or {}
-        )
+        return Columns(file, choices, self.missing, habits, is_training)
 
 
 class Tables:
@@ -43,42 +46,57 @@ class Tables:
     def __init__(self, files: Mapping[str, Columns]) -> None:
         self._splits, self.files = list(files), list(files.values())
 
-    def texts(self, name: str) -> Array:
-        return np.concatenate([columns.file.texts(name) for columns in self.files])
+    def cells(self, name: str) -> Any:
+        return pa.chunked_array([c for each in self.files for c in each.file.cells(name).chunks])
 
-    def labels(self, name: str, exact: bool) -> Labels:
-        files, what = [columns.file for columns in self.files], f"the column {name!r}"
-        check_class_count(files[0].count_distinct(name) // 2, len(files[0]), what)
-        parts = [file.factorise(name) for file in files]
-        spellings = sorted({text for texts, _ in parts for text in texts})
-        position = {text: index for index, text in enumerate(spellings)}
-        codes = [
-            np.array([position[text] for text in texts], np.uint32)[codes] for texts, codes in parts
-        ]
-        return name_classes(spellings, np.concatenate(codes), what, exact)
+    def spelt(self, name: str) -> Labels:
+        """A column's texts as they are, with a class for each."""
+        texts, codes = factorise(self.cells(name))
+        return Labels(codes, texts.to_pylist())
+
+    def labels(self, wanted: LabelColumns) -> Labels | MultiLabels:
+        """Call it first, since it may leave rows out."""
+        for columns in self.files if wanted.skips_unlabelled else ():
+            file, spelt = columns.file, Tables({"": columns}).spelt
+            if (blank := wanted.unlabelled_rows([*map(spelt, wanted.names)])).all():
+                raise SamplingError(f"No row of {file.name} has a label.")
+            if blank.any():
+                warn_about_data(f"Left out {blank.sum():,} row(s) of {file.name} with no label.")
+                file.kept = np.flatnonzero(~blank)
+        return wanted.read([*map(self.spelt, wanted.names)])
 
     def categories(self, name: str) -> Labels:
-        parts = [columns.categories(name) for columns in self.files]
-        return Labels.join([Labels(codes, values) for values, codes in parts])
+        parts = []
+        for values, codes in (columns.categories(name) for columns in self.files):
+            plain, merged = np.unique(
+                [NEEDLESS_DECIMALS.sub(r"\1", value) for value in values], return_inverse=True
+            )
+            parts.append(Labels(merged[codes], plain.tolist()))
+        return Labels.join(parts)
+
+    def identities(self, name: str) -> Ints:
+        """A number for each value, by first appearance, and -1 where there is none."""
+        text = tidied(self.cells(name))
+        _, codes = factorise(pc.replace_substring_regex(text, NEEDLESS_DECIMALS.pattern, r"\1"))
+        return np.where(pc.equal(text, ""), -1, codes)
 
     def split(
         self,
         splitter: Splitter,
-        labels: Labels,
-        group: str | None,
-        time: str | None,
-        column: str | None,
+        labels: Labels | MultiLabels,
+        by: Mapping[str, str | None],
+        ties: Mapping[str, Ints],
     ) -> dict[str, Any]:
-        groups = None if group is None else self._groups(group)
-        return splitter(
-            labels, groups, None if time is None else self._times(time), self._given(column)
-        )
+        """`by` names the columns, if any, for "group", "time" and "split"."""
+        groups = None if by["group"] is None else self._groups(by["group"])
+        times = None if by["time"] is None else self._times(by["time"])
+        return splitter(labels, groups, times, self._given(by["split"]), ties)
 
     def _groups(self, name: str) -> Labels:
-        identities = np.concatenate([columns.identities(name) for columns in self.files])
-        groups = encode(first_seen_order(identities))
-        _, first_rows = np.unique(groups.codes, return_index=True)
-        return Labels(groups.codes, self.texts(name)[first_rows].tolist())
+        if (blank := (codes := self.identities(name)) < 0).any():
+            raise SamplingError(f"{blank.sum():,} row(s) have no {name!r}: fill them in.")
+        _, first_rows = np.unique(codes, return_index=True)
+        return Labels(encode(codes).codes, self.cells(name).take(first_rows).to_pylist())
 
     def _times(self, name: str) -> Array:
         if (kind := self.files[0].kind_of(name)) not in ("date", "number"):

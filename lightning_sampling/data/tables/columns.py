@@ -2,24 +2,27 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from lightning_sampling.data.tables.file import TableFile
-from lightning_sampling.data.tables.readings import NEEDS, OPTION_OF_KIND, READINGS
-from lightning_sampling.data.tables.text_column import TextColumn, declare_gaps
+from lightning_sampling.data.tables.file import TableFile, factorise, tidied
+from lightning_sampling.data.tables.formats import pa, pc
+from lightning_sampling.data.tables.readings import DAY, WAYS, Spellings, cast_all, floats
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.errors import SamplingError, warn_about_data, within_limit
-from lightning_sampling.labels.spelling import fold
+from lightning_sampling.labels.spelling import MISSING, fold
 
 MAX_CATEGORIES = 100_000
-_NUMERIC_TYPES = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
-_DESCRIPTIONS = {"number": "a number", "flag": "true or false", "date": "a date"}
+OPTION_OF_KIND = {"number": "decimal", "date": "date_order"}
+_NO_NUMBER = (*MISSING, "none", "-", "--", ".", "nat", "-nan", "+inf", "-inf", "inf", "infinity")
+_NAMES = {"number": "a number", "flag": "true or false", "date": "a date", "time": "a time"}
+_STORED_KINDS = {"number": "u?int|.*float|double|decimal", "flag": "bool", "date": "date|timest"}
+_DECIMAL_DOT = re.compile(r"(?![+-]?[1-9]\d{0,2}\.\d{3}$).*\.")
 _SHORT_DATE = re.compile(r"(\d\d)\W\d\d?\W(\d\d?)\b")
-_AMOUNT = r"^[\W_]{0,3}\d|^[^\W\d_]{3}\.? \d"  # Such as "<5", "12 kg" and "USD 3".
-# pandas writes 1 as 1.0 once its column has a gap, and a spreadsheet may write 1.00.
-_TOKEN = r"regexp_replace(lower(trim(c)), '^(-?\d+)[.,]00?$', '\1')"
+_AMOUNT = re.compile(r"([\W_]{0,3}|[^\W\d_]{3}\.? )\d[\d,]*\.?\d* ?[^\d\s]{0,5}")  # "<5", "12 kg"
+_EXAMPLES = 200
 
 
 @dataclass
@@ -29,157 +32,201 @@ class Columns:
     Args:
         choices: the user's `decimal` and `date_order`, by kind of column.
         missing: more texts that mean "no value".
-        known_readings: those that an earlier file proved to use, by kind. They only break ties.
+        habits: how the training file writes numbers and dates, and each column's unit or century.
+        is_training: whether this is that file, and so fills in `habits`.
     """
 
     file: TableFile
-    choices: Mapping[str, str | None] = field(default_factory=dict)
-    missing: Collection[str] = ()
-    known_readings: Mapping[str, str] = field(default_factory=dict)
+    choices: Mapping[str, str | None]
+    missing: Collection[str]
+    habits: dict[str, Any]
+    is_training: bool
 
     def __post_init__(self) -> None:
-        declare_gaps(self.file, self.missing)
+        self._own_gaps = [fold(text) for text in self.missing]
+        self._shown: dict[str, str] = {}
         self._fitting: dict[tuple[str, str], dict[str, Floats]] = {}
-        self._texts: dict[str, TextColumn] = {}
+        self._spellings: dict[str, tuple[Spellings, Ints]] = {}
         self._categories: dict[str, tuple[list[str], Ints]] = {}
 
     def kind_of(self, name: str) -> str:
-        """A key of `READINGS`, or "category". Mostly numbers or dates are never categories."""
-        if (stored := self._stored_kind(name)) is not None:
-            return stored
-        for kind in READINGS:
-            if self._readings_that_fit(name, kind):
-                return kind
-        self._refuse_near_miss(name)
-        return "category"
-
-    def proven(self, kind: str) -> str | None:
-        """The reading that this file's unambiguous columns of a kind agree on."""
-        found = (fits for (_, of), fits in self._fitting.items() if of == kind and len(fits) == 1)
-        sole = {reading for fits in found for reading in fits}
-        return sole.pop() if len(sole) == 1 else None
-
-    def proven_readings(self) -> dict[str, str]:
-        return {kind: reading for kind in OPTION_OF_KIND if (reading := self.proven(kind))}
+        """A key of `WAYS`, or "category". Mostly numbers or dates are never categories."""
+        kinds = (kind for kind in WAYS if self._fits(name, kind))
+        return self._stored_kind(name) or next(kinds, None) or self._category_or_near_miss(name)
 
     def survey(self, kinds: Mapping[str, str]) -> None:
         """Look at these columns first, so that one's spelling can settle another's."""
+        shown: dict[str, set[str]] = {kind: set() for kind in OPTION_OF_KIND}
         for name in sorted(kinds, key=self.file.position):
-            if kinds[name] in READINGS and self._stored_kind(name) is None:
-                self._readings_that_fit(name, kinds[name])
+            if kinds[name] in shown and not self._stored_kind(name):
+                fits = self._fits(name, kinds[name])
+                shown[kinds[name]].update(fits if len(fits) == 1 else ())
+        self._shown = {kind: ways.pop() for kind, ways in shown.items() if len(ways) == 1}
+        if self.is_training:
+            self.habits |= self._shown
 
     def numbers(self, name: str, kind: str) -> Floats:
-        """Values, NaN where missing. A date is seconds since 1970, in UTC."""
-        if (stored := self._stored_kind(name)) is None:
-            reading = self._reading(name, kind)
-            values = self._readings_that_fit(name, kind)[reading]
-        elif (stored == "date") != (kind == "date"):
-            raise self._not_a(kind, name, f"is stored as {_DESCRIPTIONS[stored]}")
-        else:
-            value = "epoch(c)" if kind == "date" else "c::DOUBLE"
-            column = self.file.stored(self.file.position(name))
-            values = self.file.column(f"SELECT coalesce({value}, 'nan') FROM {column}")
-        values[np.isinf(values)] = np.nan
-        return values
+        """Values, NaN where missing. Dates and times are in seconds."""
+        values = self._stored(name, kind) if self._stored_kind(name) else self._read(name, kind)
+        is_gap = np.isinf(values)
+        for number in self.habits.get("missing numbers", ()) if kind == "number" else ():
+            is_gap |= values == number
+        if kind == "date" and self.is_training and len(known := values[np.isfinite(values)]):
+            middle = 1970 + int(np.median(known[:10_000]) / DAY / 365.25)
+            self.habits.setdefault(f"last year of {name}", middle + 50)
+        return np.where(is_gap, np.nan, values) if is_gap.any() else values
 
     def categories(self, name: str) -> tuple[list[str], Ints]:
         if name not in self._categories:
-            self._stored_kind(name)  # Refuses lists and other nested types.
+            texts, codes = factorise(self.file.cells(name))
             fix = "If it is an identifier or free text, name it in id or ignore."
-            count = self.file.count_distinct(name)
-            within_limit(f"distinct values in {name!r}", count, fix, MAX_CATEGORIES)
-            tokens, codes = self.file.factorise(name, _TOKEN)
-            values, merged = np.unique(np.array([*map(fold, tokens)], object), return_inverse=True)
+            within_limit(f"distinct values in {name!r}", len(texts), fix, MAX_CATEGORIES)
+            folded = np.array([*map(fold, texts.to_pylist())], object)
+            values, merged = np.unique(folded, return_inverse=True)
             self._categories[name] = values.tolist(), merged.astype(codes.dtype)[codes]
         return self._categories[name]
 
-    def identities(self, name: str) -> Ints:
-        """A number for each row that is equal where the column is. Every row needs a value."""
-        cells = self.file.cells(name)
-        if blank := self.file.column(f"SELECT count(*) FROM {cells} WHERE trim(c) = ''")[0]:
-            raise SamplingError(
-                f"{blank:,} row(s) of {self.file.path} have no {name!r}: fill them in."
-            )
-        return self.file.column(f"SELECT hash({_TOKEN}) FROM {cells}")
+    def category_gaps(self, name: str) -> list[str]:
+        """Among codes in capitals, NA is one too: Namibia, or North America."""
+        texts = self.file.cells(name).unique().to_pylist()
+        codes = [re.fullmatch("[A-Z]{2,4}", t.strip()) for t in texts if fold(t) not in MISSING]
+        has_codes = sum(map(bool, codes)) > len(codes) / 2
+        return [*(gap for gap in MISSING if gap != "na" or not has_codes), *self._own_gaps]
 
     def _stored_kind(self, name: str) -> str | None:
         """None for text, whose kind has to be found."""
-        stored = self.file.types[self.file.position(name)]
-        if stored.startswith(("VARCHAR", "ENUM", "UUID", '"NULL"')) and not stored.endswith("]"):
-            return None
-        if not stored.endswith("]") and not stored.startswith(("STRUCT", "MAP", "UNION")):
-            if stored.startswith(("DATE", "TIME", "INTERVAL")):
-                return "date"
-            if stored == "BOOLEAN":
-                return "flag"
-            if any(part in stored for part in _NUMERIC_TYPES):
-                return "number"
-        raise SamplingError(
-            f"The column {name!r} has the type {stored}: name it in ignore, or flatten it."
-        )
+        stored = str(self.file.stored(self.file.position(name)).type)
+        kinds = _STORED_KINDS | {"time": "time|duration"}
+        return next((kind for kind, start in kinds.items() if re.match(start, stored)), None)
 
-    def _text(self, name: str) -> TextColumn:
-        return self._texts.setdefault(name, TextColumn(self.file, name, bool(self.missing)))
+    def _stored(self, name: str, kind: str) -> Floats:
+        values, stored = self.file.stored(self.file.position(name)), self._stored_kind(name)
+        if (is_time := stored in ("date", "time")) != (kind in ("date", "time")):
+            raise self._not_a(kind, name, f"is stored as {_NAMES[str(stored)]}")
+        if is_time:
+            unit = pa.time64 if pa.types.is_time(values.type) else pa.duration
+            values = values.cast((pa.timestamp if stored == "date" else unit)("us"), safe=False)
+            return floats(values.cast(pa.int64())) / 1e6
+        self._check_unit(name, {} if kind != "number" else {"": "a bare number"})
+        return floats(values)
 
-    def _readings_that_fit(self, name: str, kind: str) -> dict[str, Floats]:
+    def _text(self, name: str) -> tuple[Spellings, Ints]:
+        """Each row's position among the spellings, and -1 for a gap."""
+        if name not in self._spellings:
+            texts, codes = factorise(self.file.cells(name))
+            texts = tidied(texts)
+            is_value = ~np.asarray(pc.is_in(texts, pa.array([*_NO_NUMBER, *self._own_gaps])))
+            # Without a stored century, POSIX has 69 to 99 in the 1900s.
+            last_year = self.habits.get(f"last year of {name}", None if self.is_training else 2068)
+            places = np.where(is_value, is_value.cumsum(dtype=codes.dtype) - 1, -1)
+            self._spellings[name] = Spellings(texts.filter(is_value), last_year), places[codes]
+        return self._spellings[name]
+
+    def _fits(self, name: str, kind: str) -> dict[str, Floats]:
+        """Each row's value, under each way of reading that suits all rows."""
         if (name, kind) not in self._fitting:
-            chosen = self.choices.get(kind)
-            fits = self._text(name).read(kind, [chosen] if chosen else READINGS[kind])
-            if "ymd" in fits and not chosen and not self._year_may_lead(name):
-                del fits["ymd"]
-            self._fitting[name, kind] = fits
+            self._fitting[name, kind] = self._plain(name, kind) or self._cleaned(name, kind)
         return self._fitting[name, kind]
 
-    def _year_may_lead(self, name: str) -> bool:
-        """Nearly every 31/01/24 is also a valid yy/mm/dd. But years vary less than days do."""
-        dates = [match for text in self._text(name).examples if (match := _SHORT_DATE.match(text))]
+    def _plain(self, name: str, kind: str) -> dict[str, Floats]:
+        """Most columns are numbers as programs write them, which need only a cast."""
+        if kind != "number" or self._own_gaps or self._usual(kind) == ",":
+            return {}
+        if (values := cast_all(text := self.file.cells(name), pa.float64())) is None:
+            return {}
+        if self.choices.get(kind) or any(map(_DECIMAL_DOT.match, text[:20].to_pylist())):
+            return {".": np.asarray(values)}
+        has_dot = pc.any(pc.match_substring(text, ".")).as_py()
+        return {} if has_dot else dict.fromkeys(WAYS[kind], np.asarray(values))
+
+    def _cleaned(self, name: str, kind: str) -> dict[str, Floats]:
+        spellings, codes = self._text(name)
+        if not len(spellings.texts):
+            return dict.fromkeys(WAYS[kind], np.full(len(codes), np.nan))
+        examples = Spellings(spellings.texts[:_EXAMPLES])
+        ways = [way for way in self._ways(name, kind) if _all_fit(examples.read(kind, way))]
+        read = {way: spellings.read(kind, way) for way in ways}
+        return {way: np.append(v, np.nan)[codes] for way, v in read.items() if _all_fit(v)}
+
+    def _ways(self, name: str, kind: str) -> Collection[str]:
+        if chosen := self.choices.get(kind):
+            return [chosen]
+        if kind != "date" or self._usual(kind) == "ymd":
+            return WAYS[kind]
+        # Nearly every 31/01/24 is also a valid yy/mm/dd. But years vary less than days do.
+        dates = [*filter(None, map(_SHORT_DATE.match, self._text(name)[0].texts[:2000].tolist()))]
         first, last = ({match[at] for match in dates} for at in (1, 2))
-        return self.known_readings.get("date") == "ymd" or len(first) < len(last)
+        return WAYS[kind] if len(first) < len(last) and self.is_training else ("dmy", "mdy")
 
-    def _reading(self, name: str, kind: str) -> str:
-        if not (fits := self._readings_that_fit(name, kind)):
+    def _usual(self, kind: str) -> str | None:
+        return self.choices.get(kind) or self.habits.get(kind)
+
+    def _read(self, name: str, kind: str) -> Floats:
+        if not (fits := self._fits(name, kind)):
             raise self._misfit(name, kind)
-        one, *others = fits.values()
-        differs = [(one != other) & ~np.isnan(one) for other in others if other is not one]
-        if not np.any(differs):
-            return next(iter(fits))
-        if (settled := self.proven(kind) or self.known_readings.get(kind)) in fits:
-            return str(settled)
-        if kind == "number" and self._text(name).first("NOT contains(v, '.')") is None:
-            return "."  # Three decimals throughout. The other reading would only change the unit.
-        doubtful = self.file.texts(name)[np.any(differs, axis=0).argmax()]
-        options = " or ".join(f"{OPTION_OF_KIND[kind]}='{reading}'" for reading in fits)
-        raise SamplingError(
-            f"{doubtful!r} in the column {name!r} of {self.file.path} can be read in two ways, "
-            f"and no other value settles it. Set {options}."
-        )
+        usual = self._usual(kind)
+        settled = [way for way in (self._shown.get(kind), usual) if way in fits]
+        way, rivals = str([*settled, *fits][0]), {} if settled else dict(fits)
+        if usual and usual != way:  # What other rows show must not change a row's value.
+            spellings, codes = self._text(name)
+            rivals[usual] = np.append(spellings.read(kind, usual), np.nan)[codes]
+        for rival, values in rivals.items():
+            if rival != way and (doubt := (values != fits[way]) & ~np.isnan(values)).any():
+                option = OPTION_OF_KIND[kind]
+                raise SamplingError(
+                    f"{self.file.texts(name)[doubt.argmax()]!r} in the column {name!r} of "
+                    f"{self.file.name} can be read in two ways. Set {option}='{way}' or "
+                    f"{option}='{rival}'."
+                )
+        is_cleaned = name in self._spellings
+        if kind == "number":
+            self._check_unit(name, self._text(name)[0].units if is_cleaned else {"": "a number"})
+        if kind == "date" and self.is_training and (last := self._text(name)[0].last_year(way)):
+            self.habits.setdefault(f"last year of {name}", last)
+        return fits[way]
 
-    def _refuse_near_miss(self, name: str) -> None:
-        text = self._text(name)
-        for kind in OPTION_OF_KIND:
-            fits_any = " OR ".join(f"({value}) IS NOT NULL" for value in READINGS[kind].values())
-            likely = len(text.examples_with(NEEDS[kind])) > len(text.examples) / 2
-            if likely and text.share(fits_any) > 0.5:
-                raise self._misfit(name, kind)
-        if len(amounts := text.examples_with(_AMOUNT)) > 0.9 * len(text.examples):
-            example = amounts[0]
-            if len(text.examples) > 50:
-                raise self._not_a("number", name, f"holds values such as {example!r}")
-            warn_about_data(
-                f"The column {name!r} is read as categories, with values such as {example!r}."
+    def _check_unit(self, name: str, units: Mapping[str, str]) -> None:
+        """A bare number may be an amount in any currency, but 0.95 may not be 0.95%."""
+        key = f"unit of {name}"
+        if self.is_training and units:
+            self.habits.setdefault(key, max(units))
+        if (trained := self.habits.get(key)) is None:
+            return
+        signs = {trained, *units}
+        if len(signs - {""}) > 1 or ("%" in signs and "" in signs):
+            first = units.get(trained) or f"{trained or 'no unit'} in training"
+            other = next(units[u] for u in sorted(units, reverse=True) if u != trained)
+            raise SamplingError(
+                f"The unit of the column {name!r} of {self.file.name} changes: {first}, but "
+                f"{other} here. Write all values in one unit."
             )
 
+    def _category_or_near_miss(self, name: str) -> str:
+        examples = Spellings(self._text(name)[0].texts[: 10 * _EXAMPLES])
+        for kind in ("number", "date", "time"):
+            if any(np.isfinite(examples.read(kind, way)).mean() > 0.5 for way in WAYS[kind]):
+                raise self._misfit(name, kind)
+        amounts = list(filter(_AMOUNT.fullmatch, examples.texts.tolist()))
+        if len(amounts) > 0.9 * len(examples.texts):
+            if len(examples.texts) > 50:
+                raise self._not_a("number", name, f"holds values such as {amounts[0]!r}")
+            warn_about_data(
+                f"The column {name!r} is read as categories, with values such as {amounts[0]!r}."
+            )
+        return "category"
+
     def _misfit(self, name: str, kind: str) -> SamplingError:
-        text, values = self._text(name), READINGS[kind]
-        chosen = self.choices.get(kind) or max(
-            values, key=lambda reading: text.share(f"({values[reading]}) IS NOT NULL")
-        )
-        odd = text.first(f"NOT regexp_matches(v, '{NEEDS[kind]}') OR ({values[chosen]}) IS NULL")
-        return self._not_a(kind, name, f"holds {odd!r}")
+        spellings = self._text(name)[0]
+        odd = min((np.isnan(spellings.read(kind, w)) for w in self._ways(name, kind)), key=np.sum)
+        return self._not_a(kind, name, f"holds {spellings.texts[int(odd.argmax())].as_py()!r}")
 
     def _not_a(self, kind: str, name: str, finding: str) -> SamplingError:
         return SamplingError(
-            f"The column {name!r} of {self.file.path} {finding}, where {_DESCRIPTIONS[kind]} "
+            f"The column {name!r} of {self.file.name} {finding}, where {_NAMES[kind]} "
             "written like the others is expected. Correct it; or set missing=[TEXT] if it means no "
             "value; or name the column in categorical, id or ignore."
         )
+
+
+def _all_fit(values: Floats) -> bool:
+    return not np.isnan(values).any()

@@ -1,11 +1,13 @@
 """Turn a table's columns into a float32 matrix, with statistics from the training rows alone."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lightning_sampling.data.tables.columns import Columns
+from lightning_sampling.data.tables.readings import DAY
 from lightning_sampling.engine.arrays import Array, Floats, Ints, chunks, count_codes, starts_of
 from lightning_sampling.errors import SamplingError, listing, warn_about_data, within_limit
 
@@ -18,7 +20,9 @@ Tiles = Sequence[tuple[slice, Array]]
 MAX_CELLS = 10**10
 # An outlier at a thousand standard deviations would swamp every other feature.
 _CLIP = 10.0
-_DAY = 86_400.0
+NEEDLESS_DECIMALS = re.compile(r"^(-?\d+)[.,]00?$")
+"""pandas writes 1 as 1.0 once its column has a gap, and a spreadsheet may write 1.00."""
+_LEADING_ZEROS = re.compile(r"^0*(\d+)$")
 
 
 def fit_encodings(
@@ -27,14 +31,14 @@ def fit_encodings(
     encodings = [
         {"name": name, "kind": kind}
         | (
-            _fit_categories(name, *columns.categories(name), rows, max_categories)
+            _fit_categories(columns, name, rows, max_categories)
             if kind == "category"
             else _fit_numbers(columns.numbers(name, kind)[rows], kind)
         )
         for name, kind in kinds.items()
     ]
     if not count_features(encodings):
-        raise SamplingError(f"{columns.file.path} has no column left to use as a feature.")
+        raise SamplingError(f"{columns.file.name} has no column left to use as a feature.")
     return encodings
 
 
@@ -81,7 +85,7 @@ def _views(values: Floats, kind: str) -> Iterator[Floats]:
     """A date also gives its time of year, day of the week and time of day."""
     yield values
     if kind == "date":
-        days = values / _DAY
+        days = values / DAY
         yield from (days % 365.2425, np.floor(days + 3) % 7, days % 1)
 
 
@@ -113,34 +117,34 @@ def _write_numbers(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
 def _warn_of_new_gaps(gaps: int, encoding: Encoding, columns: Columns) -> None:
     if gaps == len(columns.file) or (gaps and not encoding["has_gaps"]):
         warn_about_data(
-            f"{gaps:,} of {len(columns.file):,} rows of {columns.file.path.name} have no "
+            f"{gaps:,} of {len(columns.file):,} rows of {columns.file.name} have no "
             f"{encoding['name']!r}, unlike the training rows. They get the mean."
         )
 
 
-def _fit_categories(name: str, values: list[str], codes: Ints, rows: Ints, most: int) -> Encoding:
-    counts = count_codes(codes[rows], len(values))
+def _fit_categories(columns: Columns, name: str, rows: Ints, most: int) -> Encoding:
+    (spelt, codes), gaps = columns.categories(name), columns.category_gaps(name)
+    merged = np.array(["" if value in gaps else value for value in spelt], object)
+    values, table = np.unique(merged, return_inverse=True)
+    counts = count_codes(table[codes[rows]], len(values))
     kept = [code for code in np.argsort(-counts, kind="stable")[:most] if counts[code] > 1]
     if not kept:
         warn_about_data(
             f"No value of the column {name!r} repeats, so it is not used. Name it in id or ignore."
         )
-    elif (seen := np.count_nonzero(counts)) > most == len(kept):
+    elif (seen := np.count_nonzero(counts)) > most:
         warn_about_data(
-            f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest get "
-            "a feature. Raise max_categories, or name it in id or ignore if it is an identifier."
+            f"The column {name!r} has {seen:,} categories; only the {len(kept)} commonest that "
+            "repeat get a feature. Raise max_categories, or name an identifier in id or ignore."
         )
-    elif seen > most:
-        warn_about_data(
-            f"In the column {name!r}, {seen - len(kept):,} values occur once, and get no feature."
-        )
-    others = 1 - counts[kept].sum() / len(rows)
-    return {"categories": sorted(values[code] for code in kept), "others": float(others)}
+    others = float(1 - counts[kept].sum() / len(rows))
+    return {"categories": sorted(values[kept]), "others": others, "gaps": gaps}
 
 
 def _write_categories(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
     values, codes = columns.categories(encoding["name"])
-    table = _positions(values, encoding["categories"])
+    gaps = encoding.get("gaps", ())
+    table = _positions(["" if value in gaps else value for value in values], encoding["categories"])
     _warn_of_unknown(values, count_codes(codes, len(values)) * (table < 0), encoding, columns)
     for part, tile in tiles:
         feature = table[codes[part]]
@@ -154,20 +158,17 @@ def _warn_of_unknown(values: list[str], counts: Ints, encoding: Encoding, column
     if counts.sum() / rows > 2 * encoding["others"] + 0.01:
         commonest = (values[code] for code in np.argsort(-counts)[: np.count_nonzero(counts)])
         warn_about_data(
-            f"In {counts.sum():,} of {rows:,} rows of {columns.file.path.name}, the "
+            f"In {counts.sum():,} of {rows:,} rows of {columns.file.name}, the "
             f"{encoding['name']!r} is not one that the model knows: {listing(commonest, 3)}."
         )
 
 
 def _positions(values: Sequence[str], categories: Sequence[str]) -> Ints:
-    """-1 where unknown. A spreadsheet drops the zeros of "007", which is still found."""
-    position = {value: index for index, value in enumerate(categories)}
-    unpadded = {value.lstrip("0"): at for value, at in position.items() if value.isdigit()}
-    if len(unpadded) < sum(map(str.isdigit, categories)):  # The zeros tell categories apart.
-        unpadded = {}
-    return np.array(
-        [
-            position.get(value, unpadded.get(value.lstrip("0"), -1) if value.isdigit() else -1)
-            for value in values
-        ]
-    )
+    """-1 where unknown. "7.0" and "007" find "7", unless such zeros tell categories apart."""
+    found = np.full(len(values), -1)
+    for zeros in (None, NEEDLESS_DECIMALS, _LEADING_ZEROS):
+        if zeros is not None:
+            values, categories = ([zeros.sub(r"\1", t) for t in ts] for ts in (values, categories))
+        if len(position := {text: at for at, text in enumerate(categories)}) == len(categories):
+            found = np.where(found < 0, [position.get(value, -1) for value in values], found)
+    return found

@@ -1,108 +1,165 @@
-"""The ways in which a text column can spell numbers, flags and dates, as DuckDB expressions.
+"""The ways in which text can spell numbers, flags, dates and times of day."""
 
-Each turns the trimmed, lower-case text `v` into a DOUBLE, or into NULL if it does not fit.
-"""
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import date
+from functools import cached_property
+from typing import Any
 
-from lightning_sampling.labels.spelling import MISSING
+import numpy as np
 
-NO_VALUE = (
-    *MISSING,
-    "none",
-    "-",
-    "--",
-    ".",
-    "nat",
-    "-nan",
-    "inf",
-    "+inf",
-    "-inf",
-    "infinity",
-    "-infinity",
+from lightning_sampling.data.tables.file import factorise
+from lightning_sampling.data.tables.formats import pa, pc
+from lightning_sampling.engine.arrays import Array, Floats
+
+WAYS = {"number": (".", ","), "flag": ("tf", "yn"), "date": ("dmy", "ymd", "mdy"), "time": ("",)}
+"""For each kind of column, its rival readings, as the options name them."""
+
+DAY = 86_400.0
+_SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹"}
+_CURRENCIES = "usd|eur|gbp|jpy|inr|cny|chf|cad|aud|nzd|sek|nok|dkk|pln|czk|brl|mxn|zar|krw|hkd|sgd"
+_UNIT = rf"%|(?:\b[a-z]{{1,2}})?\p{{Sc}}|\b(?:{_CURRENCIES})\b"
+_GROUPED = {".": r"(,\d{2,3})*,\d{3}", ",": r"(\.\d{3})+"}  # Two digits, as in India.
+_CLOCK = (
+    r"^(?P<day>[^:]*?)(?:(?:^|[ t:,]+)(?P<h>\d\d?):(?P<m>[0-5]\d)(?::(?P<s>[0-6]\d(?:\.\d+)?))?"
+    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
 )
-
-# Currency and percent signs, and spaces or apostrophes between digits, say nothing about the value.
-_BARE = r"""regexp_replace(regexp_replace(replace(v, '−', '-'), '[\s\pZ''’$€£¥%]', '', 'g'),
-    '^\((.*)\)$|^([\d.,]+)-$', '-\1\2')"""
-
-
-def _grouped(group: str, mark: str) -> str:
-    pattern = (
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{mark}\d*)?(e[+-]?\d+)?"
-    )
-    digits = f"replace(replace({_BARE}, '{group}', ''), '{mark}', '.')"
-    return (
-        f"CASE WHEN regexp_full_match({_BARE}, '{pattern}') THEN try_cast({digits} AS DOUBLE) END"
-    )
-
-
-def _number(group: str, mark: str) -> str:
-    plain = "NOT contains(v, '_')" + (" AND NOT contains(v, '.')" if mark == "," else "")
-    return f"coalesce(CASE WHEN {plain} THEN try_cast(v AS DOUBLE) END, {_grouped(group, mark)})"
-
-
-def _dates(*days: str) -> str:
-    times = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-    # The short year comes first, since %Y would read "24" as the year 24.
-    years = [day.replace("%Y", "%y") for day in days if day.endswith("%Y")] + list(days)
-    formats = ", ".join(f"'{day}{time}'" for day in years for time in times)
-    spaced = r"regexp_replace(v, '([\pL\d])(?:[-/,]|\.\s|\s)+', '\1 ', 'g')"
-    return (
-        rf"epoch(try_strptime(regexp_replace({spaced}, '^(\w+)\.(\w+)\.', '\1 \2 '), [{formats}]))"
-    )
-
-
-def _iso(text: str) -> str:
-    # A cast with a time zone is far slower than one without.
-    return rf"""CASE WHEN regexp_full_match({text}, '\d{{4}}-\d\d-\d\d[ T\d:.]*')
-        THEN epoch(try_cast({text} AS TIMESTAMP))
-        WHEN regexp_matches({text}, '^\d{{4}}-') THEN epoch(try_cast({text} AS TIMESTAMPTZ)) END"""
-
-
-_NAMED_MONTHS = (
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-    "%a %d %b %Y",
-    "%A %B %d %Y",
-    "%b %Y",
-    "%B %Y",
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_MONTH = (
+    r"(?P<m>jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|(nov|dec)(ember)?)"
 )
-_UNMISTAKABLE = (
-    rf"coalesce({_iso('upper(v)')}, CASE WHEN regexp_matches(v, '^\d{{4}}\D') "
-    rf"THEN {_dates('%Y %m %d', '%Y %m')} "
-    rf"WHEN regexp_matches(v, '[a-z]{{3}}') THEN {_dates(*_NAMED_MONTHS)} END)"
-)
-
-READINGS: dict[str, dict[str, str]] = {
-    "number": {".": _number(",", "."), ",": _number(".", ",")},
-    "flag": {
-        yes: f"CASE WHEN v IN ('true', 'yes', '1', '{yes}') THEN 1.0 "
-        f"WHEN v IN ('false', 'no', '0', '{no}') THEN 0.0 END"
-        for yes, no in ("tf", "yn")
-    },
-    "date": {
-        "dmy": f"coalesce({_UNMISTAKABLE}, {_dates('%d %m %Y')})",
-        "ymd": f"coalesce({_UNMISTAKABLE}, {_dates('%y %m %d')})",
-        # No one writes the month first with dots.
-        "mdy": rf"coalesce({_UNMISTAKABLE}, CASE WHEN NOT regexp_matches(v, '^\d+\.') "
-        rf"THEN {_dates('%m %d %Y')} END)",
-    },
+_FIELDS = {
+    "D": r"(?P<d>\d\d?)", "M": r"(?P<m>\d\d?)", "N": _MONTH, "_": r"[-/.,\s]+", "~": r"[-/.,\s]*",
+    "Y": r"(?P<y>\d{4})", "y": r"(?P<y>\d\d(\d\d)?)",
+    "W": r"((mon|tue|wed|thu|fri|sat|sun)\w*,? )?",
+    "!": r"(?!\d+\.)",  # No one writes the month first with dots.
+}  # fmt: skip
+_DAY_FORMS = {
+    order: [
+        re.compile("".join(map(_FIELDS.__getitem__, form)))
+        for form in ("Y_M_D", own, "Y_M", "WD~N~y", "WN_D_y", "N_y")
+    ]
+    for order, own in {"dmy": "D_M_y", "ymd": "y_M_D", "mdy": "!M_D_y"}.items()
 }
-"""For each kind of column, its rival readings by the option value that selects them."""
 
-PLAIN = {
-    "number": "CASE WHEN NOT contains(c, '_') THEN try_cast(c AS DOUBLE) END",
-    "date": _iso("c"),
-}
-"""How programs write a kind, read from the raw text `c`. Cleaning costs ten times the cast."""
 
-DECIMAL_DOT = (
-    r"regexp_matches(c, '\.\d') AND NOT regexp_matches(c, '^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$')"
-)
-"""True of a plain number whose dot cannot part thousands."""
+class Spellings:
+    """A column's distinct texts, trimmed, in lower case, and without its gaps.
 
-NEEDS = {"number": r"\d", "flag": r"^(true|false|yes|no|[01tfyn])$", "date": r"\d\d"}
-"""A pattern that every value of a kind has. It is far quicker to try than the readings."""
+    `last_year` ends the hundred years that a two-digit year can mean. By default it suits these.
+    """
 
-OPTION_OF_KIND = {"number": "decimal", "date": "date_order"}
+    def __init__(self, texts: Any, last_year: int | None = None) -> None:
+        self.texts, self._last_year = texts, last_year
+
+    def read(self, kind: str, way: str) -> Floats:
+        """NaN where a text does not fit. Dates count seconds from 1970 in UTC."""
+        if kind == "number":
+            return self._numbers(way)
+        if kind == "date":
+            return self._dates(way)
+        if kind == "time":
+            days, codes, seconds = self._days_and_times
+            return np.where(np.array([not day for day in days], bool)[codes], seconds, np.nan)
+        words = pa.array(["false", "no", "0", way[1], "true", "yes", "1", way[0]])
+        return floats(pc.index_in(self.texts, words)) // 4
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        """An example of each currency, of "%", and of "" for a bare number other than 0."""
+        found = pc.struct_field(pc.extract_regex(self.texts, f"(?P<unit>{_UNIT})"), 0).fill_null("")
+        counts = pc.match_substring_regex(self.texts, "[1-9]")
+        found, texts = found.filter(counts), self.texts.filter(counts)
+        return {
+            _SIGNS.get(unit, unit): texts[found.index(unit).as_py()].as_py()
+            for unit in found.unique().to_pylist()
+        }
+
+    def last_year(self, order: str) -> int | None:
+        return self._last_year or _end_of_century({day[0] for day in self._days(order) if day})
+
+    def _numbers(self, mark: str) -> Floats:
+        if mark == "." and (plain := cast_all(self.texts, pa.float64())) is not None:
+            return floats(plain)
+        whole = rf"(\d+|[1-9]\d{{0,2}}{_GROUPED[mark]})"
+        number = rf"^[+-]?({whole}(\{mark}\d*)?|\{mark}\d+)(e[+-]?\d+)?$"
+        fits = pc.match_substring_regex(self._bare, number)
+        digits = pc.replace_substring(pc.if_else(fits, self._bare, None), ".,".strip(mark), "")
+        return floats(pc.replace_substring(digits, mark, "."))
+
+    @cached_property
+    def _bare(self) -> Any:
+        """Without units, or the spaces and apostrophes that part thousands."""
+        text = pc.replace_substring(self.texts, "−", "-")
+        text = pc.replace_substring_regex(text, rf"{_UNIT}|[\s\pZ'’]", "")
+        return pc.replace_substring_regex(text, r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2")
+
+    def _dates(self, order: str) -> Floats:
+        if (plain := cast_all(pc.utf8_upper(self.texts), pa.timestamp("us"))) is not None:
+            return floats(plain.cast(pa.int64())) / 1e6
+        last = self.last_year(order) or 0
+        days = np.array([_day_number(day, last) for day in self._days(order)], float)
+        _, codes, seconds = self._days_and_times
+        return np.asarray(days[codes] * DAY + seconds)
+
+    def _days(self, order: str) -> list[tuple[int, int, int] | None]:
+        return [_year_month_day(text, order) for text in self._days_and_times[0]]
+
+    @cached_property
+    def _days_and_times(self) -> tuple[list[str], Array, Floats]:
+        """Days repeat, so each is parsed once: their texts, each value's day, and its time."""
+        found = pc.extract_regex(self.texts, _CLOCK)
+        part = {field.name: pc.struct_field(found, field.name) for field in found.type}
+        h, m, s, zh, zm = (
+            floats(pc.utf8_lpad(part[name], 1, "0")) for name in ("h", "m", "s", "zh", "zm")
+        )
+        am, pm, west = (
+            floats(pc.equal(part[name], text))
+            for name, text in (("half", "am"), ("half", "pm"), ("sign", "-"))
+        )
+        hours = np.where(am + pm, h % 12 + 12 * pm, h) - (zh + zm / 60) * (1 - 2 * west)
+        days, codes = factorise(pa.chunked_array([part["day"].fill_null("?")]))
+        return days.to_pylist(), codes, np.where(h <= 24, hours * 3600 + m * 60 + s, np.nan)
+
+
+def cast_all(text: Any, kind: Any) -> Any:
+    """None unless every text is written as programs write it. A cast that fails is slow."""
+    with suppress(pa.ArrowInvalid):
+        text[:20].cast(kind)
+        return text.cast(kind)
+    return None
+
+
+def floats(values: Any) -> Floats:
+    return np.asarray(values.cast(pa.float64(), safe=False))
+
+
+def _year_month_day(text: str, order: str) -> tuple[int, int, int] | None:
+    if not (found := next(filter(None, (f.fullmatch(text) for f in _DAY_FORMS[order])), None)):
+        return None
+    month = int(found["m"]) if found["m"].isdigit() else _MONTHS.index(found["m"][:3]) // 4 + 1
+    # A year of two digits is negative, until its century is known.
+    year = int(found["y"]) - 100 * (len(found["y"]) == 2)
+    return year, month, int(found.groupdict().get("d", 1))
+
+
+def _day_number(day: tuple[int, int, int] | None, last_year: int) -> float:
+    if day is not None:
+        year = day[0] if day[0] >= 0 else last_year - (last_year - day[0]) % 100
+        with suppress(ValueError):
+            return (date(year, *day[1:]) - date(1970, 1, 1)).days
+    return np.nan
+
+
+def _end_of_century(years: Collection[int]) -> int | None:
+    """The middle of the longest run of years that no date has, so that none is torn from the rest.
+
+    The last date is put no more than ten years ahead.
+    """
+    now = date.today().year
+    if not (short := sorted(now - (now - year) % 100 for year in years if year < 0)):
+        return None
+    gap, last = max(zip(np.diff(short, append=short[0] + 100).tolist(), short, strict=True))
+    return int(now + 10 - (now + 10 - last) % 100 + gap // 2)

@@ -13,6 +13,11 @@ from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.integrations.lightning import private
+from lightning_sampling.integrations.lightning.data_state import (
+    CHECKPOINT_KEY,
+    restore_data,
+    save_data,
+)
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader
 from lightning_sampling.integrations.lightning.private import fit_loop
 from lightning_sampling.integrations.lightning.private.uneven_shards import UnevenShards
@@ -30,9 +35,6 @@ from lightning_sampling.integrations.lightning.trainers import (
     training_sampler,
 )
 from lightning_sampling.samplers.base import GlobalBatchSampler
-
-CHECKPOINT_KEY = "lightning_sampling"
-"""The sampler's state has a key of its own, which no renamed class can lose."""
 
 
 class SamplingCallback(Callback):
@@ -76,15 +78,12 @@ class SamplingCallback(Callback):
         if trainer.state.fn == TrainerFn.FITTING:
             self._saved = checkpoint.get(CHECKPOINT_KEY)
         fit_loop.drop_empty_loader_states(checkpoint)
-        data = datamodule_of(trainer)
-        if (key := getattr(data, "checkpoint_key", None)) in checkpoint:
-            data.load_state_dict(checkpoint[key])
+        restore_data(datamodule_of(trainer), checkpoint)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if key := getattr(datamodule_of(trainer), "checkpoint_key", None):
-            checkpoint[key] = datamodule_of(trainer).state_dict()
+        save_data(datamodule_of(trainer), checkpoint)
         fit_loop.drop_empty_loader_states(checkpoint)
         self._catch_up(trainer)
         if self._saved is not None:  # Loaded, but training has not gone on.

@@ -78,9 +78,9 @@ class SamplingLoader(BatchLoader):
     @cached_property
     def class_breakdown(self) -> Breakdown:
         """By the model's classes, which crossed labels or sources are not."""
-        labels = find_labels(self.data)
-        is_numbered = all(isinstance(label, int) for label in labels.classes)
-        return Breakdown("class", labels if is_numbered else find_labels(self.dataset))
+        found = Breakdown.by_class(self.data)
+        is_numbered = all(isinstance(label, int) for label in found.labels.classes)
+        return found if is_numbered else Breakdown.by_class(self.dataset)
 
     def __iter__(self) -> Iterator[Any]:
         if (fetch := private.current_fetch()) is not None and fetch.for_training:

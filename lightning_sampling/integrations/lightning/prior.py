@@ -111,6 +111,8 @@ def _on_device(values: Array, trainer: Trainer) -> torch.Tensor:
 
 def _shares_by_label(loader: SamplingLoader, step: int, num_classes: int | None) -> Any:
     breakdown: Breakdown = loader.class_breakdown
+    if breakdown.rows is not None:
+        raise SamplingError("ClassPrior needs one label a sample, and these data have several.")
     labels = breakdown.labels
     # Labels that the loss ignores are no class, unless they have the share of one.
     drawn = breakdown.target_shares(loader.sampler, step)

@@ -1,10 +1,13 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 import lightning_sampling as ls
-from lightning_sampling.data.images.dataset import load_image
+from lightning_sampling.data.images.decoding import load_image
 from lightning_sampling.errors import DataWarning
 
 
@@ -64,3 +67,25 @@ def test_a_large_photograph_is_decoded_small_only_for_our_transform(tmp_path):
     assert through(np.shape) == (1600, 1200, 3)
     transform = ls.ImageTransform(32)
     assert torch.allclose(through(transform), transform(load_image(path)), atol=0.04)
+
+
+def deep_png(path, pixel):
+    """Pillow cannot write 16 bits a colour."""
+
+    def chunk(text):
+        return struct.pack(">I", len(text) - 4) + text + struct.pack(">I", zlib.crc32(text))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, {3: 2, 4: 6}[len(pixel)], 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(b"\0" + np.array(pixel, ">u2").tobytes())
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND"))))
+    return str(path)
+
+
+@pytest.mark.parametrize("alpha", [[], [65535]])
+def test_deep_colour_images_follow_white_as_grey_ones_do(tmp_path, alpha):
+    path = deep_png(tmp_path / "a.png", [4095, 2056, 17, *alpha])
+    assert load_image(path, white=4095).getpixel((0, 0)) == (255, 128, 1)
+    with pytest.warns(DataWarning, match="only 12 bits"):
+        load_image(path)
+    full = deep_png(tmp_path / "b.png", [65535, 32896, 0, *alpha])
+    assert load_image(full).getpixel((0, 0)) == (255, 128, 0)

@@ -39,3 +39,16 @@ def contents(data):
     return [array.tolist() for array in data.dataset("train").dataset.arrays], data.rows(
         "test"
     ).tolist()
+
+
+def table_with(tmp_path, cells, name="one.csv"):
+    """A table whose only feature is the column c."""
+    rows = [f"r{row};{cell};{'pq'[row % 2]}\n" for row, cell in enumerate(cells)]
+    return saved(tmp_path, "".join(["claim;c;outcome\n", *rows]), name)
+
+
+def new_features(data, path, **options):
+    assert data.num_features
+    later = ls.TableDataModule(predict_path=path, **options)
+    later.load_state_dict(data.state_dict())
+    return later.dataset("predict").arrays[0].tolist()

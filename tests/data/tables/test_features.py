@@ -5,11 +5,11 @@ import torch
 
 import lightning_sampling as ls
 from lightning_sampling.errors import DataWarning
-from tests.data.tables.helpers import CLEAN, claims, contents, module, saved
+from tests.data.tables.helpers import CLEAN, claims, contents, module, saved, table_with
 
 
 def test_held_out_rows_do_not_reach_the_preprocessing(tmp_path):
-    data, frame = module(saved(tmp_path, CLEAN)), claims()
+    data, frame = module(saved(tmp_path, CLEAN), keep_together=False), claims()
     held_out = np.concatenate([data.rows("val"), data.rows("test")])
     frame.loc[held_out, ["amount", "visits", "city", "filed"]] = [
         1e9,
@@ -17,7 +17,7 @@ def test_held_out_rows_do_not_reach_the_preprocessing(tmp_path):
         "Atlantis",
         pd.Timestamp("1990-01-01"),
     ]
-    changed = module(saved(tmp_path, frame.to_csv(index=False), "changed.csv"))
+    changed = module(saved(tmp_path, frame.to_csv(index=False), "changed.csv"), keep_together=False)
     assert contents(changed) != contents(data)
     assert changed.state_dict()["features"] == data.state_dict()["features"]
 
@@ -46,7 +46,7 @@ def test_a_test_file_follows_the_training_files_spelling(tmp_path):
 
 def new_rows(tmp_path, text):
     train = "claim,zip,x,outcome\n" + "a,007,1,p\nb,1,2,q\n" * 9
-    data = module(saved(tmp_path, train), categorical="zip")
+    data = module(saved(tmp_path, train), categorical="zip", keep_together=False)
     later = ls.TableDataModule(predict_path=str(saved(tmp_path, "zip,x\n" + text, "new.csv")))
     assert data.num_features == 3
     later.load_state_dict(data.state_dict())
@@ -65,3 +65,23 @@ def test_codes_survive_a_spreadsheet(tmp_path):
 def test_new_rows_unlike_the_training_rows_are_announced(tmp_path, text, note):
     with pytest.warns(DataWarning, match=note):
         new_rows(tmp_path, text)
+
+
+def categories(tmp_path, cells, **options):
+    data = module(table_with(tmp_path, cells * 9), **options)
+    assert data.num_features
+    return data.state_dict()["features"][0]["categories"]
+
+
+def test_zeros_tell_codes_apart(tmp_path):
+    codes = ["250", "250.0", "250.00", "401.9"]
+    assert categories(tmp_path, codes, categorical="c") == codes
+
+
+def test_all_spellings_of_a_gap_are_one_category(tmp_path):
+    cells = ["Light", "None", "NA", "N/A", "null", "", "unknown"]
+    assert categories(tmp_path, cells, missing="unknown") == ["", "light", "none"]
+
+
+def test_namibia_is_no_gap(tmp_path):
+    assert categories(tmp_path, ["US", "ZA", "NA", "", "N/A"]) == ["", "na", "us", "za"]

@@ -1,6 +1,5 @@
 import re
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +24,11 @@ def on_line(number, change):
 
 MESSY = {
     "semicolons and decimal commas": claims().to_csv(index=False, sep=";", decimal=","),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 40).replace("\r\n", "\r", 3),
+    "a hint for Excel": "sep=;\n" + claims().to_csv(index=False, sep=";"),
+    "rupees": respelt("amount", "₹{}".format),
+    "currency codes": respelt("amount", "{} USD".format),
+    "a pandas index, saved twice": "Unnamed: 0" + claims().to_csv(),
     "tabs": claims().to_csv(index=False, sep="\t"),
     "quoted decimal commas": claims().to_csv(index=False, decimal=","),
     "thousands": respelt("amount", "${:,.2f}".format),
@@ -52,6 +56,9 @@ MESSY = {
             "%d %b %Y",
             "%B %d, %Y",
             "%d-%b-%y",
+            "%d%b%Y",
+            "%A, %B %d, %Y",
+            "%Y-%m-%d 05:30:00+05:30",
             "%Y/%m/%d",
             "%Y-%m-%dT%H:%M:%SZ",
             "%m/%d/%Y %I:%M %p",
@@ -100,7 +107,12 @@ def test_parquet_reads_as_csv_and_columns_get_their_kinds(tmp_path):
         (CLEAN + "a,b,c,d,e,f,g,h,i,j\n", {}, "line 62 is"),
         (CLEAN + "Total,12\n", {}, "line 62 is 'Total,12'"),
         (CLEAN.replace("visits", "Amount"), {}, "two columns called"),
-        (CLEAN.encode("latin-1"), {}, "encoding=latin-1"),
+        (CLEAN.encode("cp1252"), {}, "any Python codec: cp1252"),
+        (CLEAN.encode("utf-16"), {}, "utf-16 for Excel's Unicode text"),
+        (claims(9000).to_csv(index=False).replace("ã", "a").encode() + b"\xe3,,,,,,,", {}, "codec"),
+        (CLEAN, {"encoding": "ansii"}, "any Python codec"),
+        (CLEAN.partition("\n")[2], {}, "header seems to be missing"),
+        (",".join(f"x{at}" for at in range(30_000)) + "\n1", {}, "past the limit of 20,000"),
         ("", {}, "is empty"),
         (CLEAN.splitlines()[0], {}, "no rows"),
     ],
@@ -186,17 +198,19 @@ def test_a_wide_table_in_any_order_of_columns(tmp_path, write):
     )
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_rows_keep_their_order_when_read_in_parallel(tmp_path, suffix):
-    """DuckDB keeps the order of rows only in a plan without a join."""
-    path, late = tmp_path / f"tall.{suffix}", "(range >= 130000)"
-    duckdb.execute(f"""COPY (
-        SELECT range::VARCHAR AS plain, format('${{:,.2f}}', range + 0.5) AS amount,
-            (TIMESTAMP '2020-01-01' + to_minutes(range))::VARCHAR AS iso, range AS stored,
-            strftime(DATE '2020-01-13' + {late}::INT, '%d/%m/%Y') AS day,
-            if({late}, 'yes', 'no') AS flag, if({late}, 'a', 'b') AS kind, {late} AS outcome
-        FROM range(260000)) TO '{path}'""")
-    data = module(path, id=None, missing="unknown", val_size=0, test_size=0)
-    features, labels = data.dataset("train").dataset.arrays
-    assert np.array_equal(labels, np.arange(260_000) >= 130_000)
-    assert np.all(labels == (features[:, [0, 1, 2, 6, 7, 11, 12]] > 0).T)
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_rows_keep_their_order_over_many_blocks(tmp_path, write, monkeypatch):
+    monkeypatch.setattr("lightning_sampling.data.tables.file._PAGE_CELLS", 1)
+    late, path = np.arange(200_000) >= 100_000, tmp_path / f"tall.{write[3:]}"
+    frame = pd.DataFrame({
+        "amount": [f"${row + 0.5:,.2f}" for row in range(200_000)],
+        "flag": np.where(late, "yes", "no"),
+        "kind": np.where(late, "a" * 30, "b" * 30),
+        "outcome": late,
+    })  # fmt: skip
+    getattr(frame, write)(path, index=False, **({"row_group_size": 9999} if "q" in write else {}))
+    features, labels = (
+        module(path, id=None, val_size=0, test_size=0).dataset("train").dataset.arrays
+    )
+    assert np.array_equal(labels, late)
+    assert np.all(late == (features[:, :3] > 0).T)
