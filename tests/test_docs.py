@@ -27,6 +27,8 @@ def users_folder(tmp_path, monkeypatch):
     table = claims(300).rename(columns={"outcome": "fraud", "patient": "customer"})
     table.to_csv(tmp_path / "claims.csv", index=False)
     table.drop(columns="fraud").to_csv(tmp_path / "new_claims.csv", index=False)
+    findings = table.fraud.map({"fraud": "mass|hernia", "honest": "mass"}).where(table.visits > 1)
+    table.assign(findings=findings).to_csv(tmp_path / "findings.csv", index=False)
     (write_images(tmp_path) / "images").rename(tmp_path / "photos")
     (tmp_path / "train.txt").write_text((tmp_path / "list.txt").read_text().replace("images/", ""))
     (tmp_path / "table.csv").rename(tmp_path / "diagnoses.csv")

@@ -16,7 +16,8 @@ from lightning_sampling.labels.spelling import MISSING, fold
 
 MAX_CATEGORIES = 100_000
 OPTION_OF_KIND = {"number": "decimal", "date": "date_order"}
-_NO_NUMBER = (*MISSING, "none", "-", "--", ".", "nat", "-nan", "+inf", "-inf", "inf", "infinity")
+_NO_NUMBER = [*MISSING, "none", "-", "--", ".", "nat", "-nan", "#div/0!", "#num!", "#value!"]
+_NO_NUMBER += [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]
 _NAMES = {"number": "a number", "flag": "true or false", "date": "a date", "time": "a time"}
 _STORED_KINDS = {"number": "u?int|.*float|double|decimal", "flag": "bool", "date": "date|timest"}
 _DECIMAL_DOT = re.compile(r"(?![+-]?[1-9]\d{0,2}\.\d{3}$).*\.")
@@ -101,6 +102,8 @@ class Columns:
 
     def _stored(self, name: str, kind: str) -> Floats:
         values, stored = self.file.stored(self.file.position(name)), self._stored_kind(name)
+        if kind == "number" and pa.types.is_duration(values.type):  # As format 1 read it.
+            return floats(values.cast(pa.int64()))
         if (is_time := stored in ("date", "time")) != (kind in ("date", "time")):
             raise self._not_a(kind, name, f"is stored as {_NAMES[str(stored)]}")
         if is_time:
@@ -114,7 +117,7 @@ class Columns:
         """Each row's position among the spellings, and -1 for a gap."""
         if name not in self._spellings:
             texts, codes = factorise(self.file.cells(name))
-            texts = tidied(texts)
+            texts = tidied(pc.utf8_normalize(texts, "NFKC"))
             is_value = ~np.asarray(pc.is_in(texts, pa.array([*_NO_NUMBER, *self._own_gaps])))
             # Without a stored century, POSIX has 69 to 99 in the 1900s.
             last_year = self.habits.get(f"last year of {name}", None if self.is_training else 2068)

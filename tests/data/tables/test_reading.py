@@ -26,6 +26,8 @@ MESSY = {
     "semicolons and decimal commas": claims().to_csv(index=False, sep=";", decimal=","),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 40).replace("\r\n", "\r", 3),
     "a hint for Excel": "sep=;\n" + claims().to_csv(index=False, sep=";"),
+    "a spreadsheet's error": claims().to_csv(index=False, na_rep="#DIV/0!"),
+    "full-width digits": respelt("visits", lambda count: chr(0xFF10 + count)),
     "rupees": respelt("amount", "₹{}".format),
     "currency codes": respelt("amount", "{} USD".format),
     "a pandas index, saved twice": "Unnamed: 0" + claims().to_csv(),
