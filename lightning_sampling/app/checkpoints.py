@@ -17,6 +17,10 @@ from lightning_sampling.app.sweep import lower_is_better
 from lightning_sampling.errors import SamplingError, whole_number
 
 
+class DamagedCheckpoint(SamplingError):
+    """The file is missing, or is no whole checkpoint."""
+
+
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Writes beside the file and renames. Lightning's own may copy across file systems instead."""
 
@@ -85,22 +89,23 @@ class LastCheckpoint(Checkpoint):
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        if isinstance(exception, SIGTERMException):  # All ranks raise it, between the same steps.
+        # All ranks raise it, between the same steps. After the fit, the weights are the best's.
+        if isinstance(exception, SIGTERMException) and trainer.state.fn == "fit":
             self.on_train_epoch_end(trainer, pl_module)
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Load tensors and primitives only. Before torch 2.10, a crafted file can still run code."""
     if not Path(path).is_file():
-        raise SamplingError(
+        raise DamagedCheckpoint(
             f"There is no checkpoint {path}. Give a file such as RUN/checkpoints/best.ckpt."
         )
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Torch raises a dozen kinds for a damaged file.
-        raise SamplingError(
+        raise DamagedCheckpoint(
             f"{path} is damaged, or holds more than tensors and plain values. Use another."
         ) from error
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
-        raise SamplingError(f"{path} is not a Lightning checkpoint.")
+        raise DamagedCheckpoint(f"{path} is not a Lightning checkpoint.")
     return checkpoint

@@ -26,8 +26,6 @@ DECISIONS = {
     "balanced": "the likeliest class if all classes were equally common",
     "natural": "the likeliest class at the true class frequencies",
 }
-HEADLINES = ("balanced_accuracy", "average_precision")
-"""The main score: of several classes, and of yes-or-no answers."""
 # About how many recent steps decide which class shares the network has adapted to.
 _MEMORY = 50
 
@@ -89,20 +87,24 @@ class Classifier(LightningModule):
         self.evaluated: Evaluated | None = None
         """Of the latest validation or test, in dataset order."""
         self.curves: list[Curve | None] = []
-        """On validation data, for each of the `questions`."""
+        """On validation data, for each of the `yes_no_classes`."""
         self.target: Target | None = None
-        self.decision = decision or ("threshold" if self.questions else "trained")
-        if one_of("decision", self.decision, DECISIONS) == "threshold" and not self.questions:
+        self.decision = decision or ("threshold" if self.yes_no_classes else "trained")
+        if one_of("decision", self.decision, DECISIONS) == "threshold" and not self.yes_no_classes:
             raise SamplingError(f"A threshold needs two classes, not {len(counts)}: unset it.")
 
     @property
-    def questions(self) -> list[int]:
+    def yes_no_classes(self) -> list[int]:
         """The classes that are answered with yes or no."""
         return [rarer_class(self.train_counts)] if len(self.class_names) == 2 else []
 
+    @property
+    def headline(self) -> str:
+        return "average_precision" if self.yes_no_classes else "balanced_accuracy"
+
     def thresholds(self) -> list[float]:
-        curves, target = self.curves or [None] * len(self.questions), self.target or Target()
-        frequencies = self._frequencies()[self.questions].tolist()
+        curves, target = self.curves or [None] * len(self.yes_no_classes), self.target or Target()
+        frequencies = self._frequencies()[self.yes_no_classes].tolist()
         return [*map(target.threshold, curves, frequencies)]
 
     def _frequencies(self) -> Tensor:
@@ -227,7 +229,7 @@ class Classifier(LightningModule):
         """Probabilities at the true class frequencies, and the class that `decision` picks."""
         probabilities = self._probabilities(logits)
         if self.decision == "threshold":
-            [rare], [threshold] = self.questions, self.thresholds()
+            [rare], [threshold] = self.yes_no_classes, self.thresholds()
             return probabilities, torch.where(probabilities[:, rare] >= threshold, rare, 1 - rare)
         ranked = {"trained": logits, "balanced": self._balanced(logits), "natural": probabilities}
         return probabilities, ranked[self.decision].argmax(-1)
@@ -251,9 +253,9 @@ class Classifier(LightningModule):
             scale, bias = self._fit_calibration(logits, labels)
             self.calibration_scale.copy_(scale)
             self.calibration_bias.copy_(bias)
-        if self.questions and (is_learning or not self.curves):
+        if self.yes_no_classes and (is_learning or not self.curves):
             chances = Evaluated(self._probabilities(logits), labels, labels)
-            self.curves = [Curve.of(*chances.question(column)) for column in self.questions]
+            self.curves = [Curve.of(*chances.question(column)) for column in self.yes_no_classes]
         self._log_scores("val", logits, labels)
 
     def on_test_epoch_end(self) -> None:
@@ -261,9 +263,9 @@ class Classifier(LightningModule):
 
     def scores(self, results: Evaluated, in_detail: bool = True) -> dict[str, float]:
         scores = score(results, self.train_counts.cpu())
-        if in_detail and len(self.questions) == 1:
-            scores |= two_class_details(results, scores, *self.questions)
-        if in_detail and len(self.questions) == 1 and self.decision == "threshold":
+        if in_detail and len(self.yes_no_classes) == 1:
+            scores |= two_class_details(results, scores, *self.yes_no_classes)
+        if in_detail and len(self.yes_no_classes) == 1 and self.decision == "threshold":
             [scores["threshold"]] = self.thresholds()
         return scores
 
@@ -290,10 +292,11 @@ class Classifier(LightningModule):
 
     def _log_scores(self, split: str, logits: Tensor, labels: Tensor) -> None:
         self.evaluated = Evaluated(*self.interpret(logits), labels)
-        headline = HEADLINES[bool(self.questions)]
         for name, value in self.scores(self.evaluated, self.trainer.state.fn != "fit").items():
             # Every rank has the same value; the sync only keeps Lightning from advising one.
-            self.log(f"{split}/{name}", float(value), prog_bar=name == headline, sync_dist=True)
+            self.log(
+                f"{split}/{name}", float(value), prog_bar=name == self.headline, sync_dist=True
+            )
 
 
 def decision_rule(given: str | None, target: Target, saved: str | None) -> str | None:

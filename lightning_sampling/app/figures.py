@@ -102,7 +102,9 @@ def draw_run(
         _save(figure, path)
 
 
-def draw_two_classes(path: Path, name: str, curve: "Curve", scores: Mapping[str, float]) -> None:
+def draw_two_classes(
+    path: Path, names: Sequence[str], curve: "Curve", scores: Mapping[str, float]
+) -> None:
     """Left, the test set's precision-recall curve and the operating point; right, its counts."""
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(10, 4.2), layout="constrained")
@@ -120,7 +122,7 @@ def draw_two_classes(path: Path, name: str, curve: "Curve", scores: Mapping[str,
             label = "operating point, with 95% intervals"
             bars = np.abs(y[1]), np.abs(x[1])
             left.errorbar(x[0], y[0], *bars, fmt="o", color="C3", capsize=3, label=label)
-        title = f"Finding {_short(name)} in the test set"
+        title = f"Finding {_short(names[0])} in the test set"
         left.set(title=title, xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.04))
         left.legend(frameon=False)
         cells = ("true_positives", "false_negatives", "false_positives", "true_negatives")
@@ -128,7 +130,7 @@ def draw_two_classes(path: Path, name: str, curve: "Curve", scores: Mapping[str,
         right.imshow(counts / counts.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1.8)
         for (row, column), count in np.ndenumerate(counts):
             right.text(column, row, f"{count:,.0f}", ha="center", va="center", size=15)
-        ticks = [0, 1], [_short(name), "other"]
+        ticks = [0, 1], [*map(_short, names)]
         right.set_xticks(*ticks)
         right.set_yticks(*ticks)
         right.set(title="At the operating point", xlabel="predicted", ylabel="true")

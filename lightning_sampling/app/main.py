@@ -44,7 +44,7 @@ def main() -> None:
 def predict_main() -> None:
     given = vars(_predict_parser().parse_args())
     options = {name: value for name, value in given.items() if value is not None}
-    with plain_messages():
+    with plain_messages(_as_flag):
         from lightning_sampling.app.operating_point import Target
         from lightning_sampling.app.predict import predict
         from lightning_sampling.app.summary import describe_outputs
@@ -53,6 +53,11 @@ def predict_main() -> None:
         model = predict(**options, target=target)
         aims = "--precision 0.9, --recall 0.9, --miss-cost 20 or --threshold 0.5"
         print(f"{describe_outputs(model, '--decision', aims)}\nWrote {options['output']}")
+
+
+def _as_flag(option: str) -> str:
+    is_flag = option in ("encoding", "decimal", "date_order")
+    return f"--{option.replace('_', '-')} " if is_flag else f"train.py's data.{option}="
 
 
 def _predict_parser() -> argparse.ArgumentParser:

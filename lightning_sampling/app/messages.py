@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -20,6 +20,10 @@ _NOISE = (
     r"The number of training batches .* is smaller than the logging interval",
     r"Checkpoint directory .* exists and is not empty",
 )
+_DATA_OPTION = re.compile(
+    r'(?<=[ "])(encoding|decimal|date_order|missing|header|unlabelled|label_separator|exact_labels'
+    r"|keep_together)="
+)
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -30,7 +34,12 @@ def say(text: str, file: TextIO | None = None) -> None:
 
 
 @contextmanager
-def plain_messages() -> Iterator[None]:
+def plain_messages(option: Callable[[str], str] = "data.{}=".format) -> Iterator[None]:
+    """`option` spells a DataModule's option as this command takes it."""
+
+    def spelt(text: object) -> str:
+        return _DATA_OPTION.sub(lambda found: option(found[1]), str(text))
+
     with warnings.catch_warnings():
         for pattern in _NOISE:
             warnings.filterwarnings("ignore", pattern)
@@ -42,7 +51,7 @@ def plain_messages() -> Iterator[None]:
             if not issubclass(category, DataWarning):
                 show(message, category, *where, **more)
             else:
-                say(f"Note: {message}", sys.stderr)
+                say(f"Note: {spelt(message)}", sys.stderr)
 
         warnings.showwarning = show_briefly
         try:
@@ -50,7 +59,7 @@ def plain_messages() -> Iterator[None]:
         except Exception as error:
             if os.environ.get("HYDRA_FULL_ERROR") == "1" or (text := _explain(error)) is None:
                 raise
-            print(f"Error: {text}", file=sys.stderr)
+            print(f"Error: {spelt(text)}", file=sys.stderr)
             raise SystemExit(1) from None
 
 

@@ -17,9 +17,9 @@ from lightning_sampling.labels.finding import find_labels, find_multilabels
 
 
 def build_model(
-    config: DictConfig, data: SamplingDataModule, target: Target, saved: Mapping[str, Any]
+    config: DictConfig, data: SamplingDataModule, target: Target, resumed: Mapping[str, Any]
 ) -> LightningModule:
-    """`saved` are the settings of a run that goes on, whose decision rule stays by default."""
+    """A run that is `resumed` from a checkpoint keeps its rule and aim, unless given others."""
     options = plain(config.model)
     if Classifier not in getattr(target_of(options), "__mro__", ()):
         if target.given:
@@ -28,11 +28,10 @@ def build_model(
         return own
     if getattr(data, "is_multilabel", False) and target_of(options) is Classifier:
         options["_target_"] = MultiLabelClassifier
-    options["decision"] = decision_rule(
-        options.get("decision"), target, saved.get("model.decision")
-    )
+    given, stored = options.get("decision"), resumed.get("hyper_parameters", {}).get("decision")
+    options["decision"] = decision_rule(given, target, stored)
     model: Classifier = factory(options, _recursive_=False)(**_describe(data))
-    model.target = target
+    model.target = target if target.given or given else None
     return model
 
 

@@ -28,7 +28,7 @@ class MultiLabelClassifier(Classifier):
         self.calibration_bias.zero_()
 
     @property
-    def questions(self) -> list[int]:
+    def yes_no_classes(self) -> list[int]:
         return list(range(len(self.class_names)))
 
     def interpret(self, logits: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ def quoted(argument: str) -> str:
     key, equals, value = argument.partition("=")
     if not equals or key.startswith("-") or _parses(argument):
         return argument
-    items = ".+" if os.path.exists(value) else r"(?! )[^,\[\]]+"
+    items = ".+" if os.path.exists(value) or len(value) == 1 else r"(?! )[^,\[\]]+"
     mended = f"{key}={re.sub(items, lambda item: _in_quotes(item[0]), value)}"
     is_own_attempt = re.match(r"""\[?['"{]|[a-z_]+\(.*\)$""", value) and not os.path.exists(value)
     return mended if _parses(mended) and not is_own_attempt else argument

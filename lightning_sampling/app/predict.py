@@ -90,12 +90,17 @@ def predict(
     probabilities, predicted = (torch.cat(column) for column in zip(*batches, strict=True))
     identifiers, classes = data.identifiers("predict"), {"predicted": predicted.numpy()}
     write_predictions(Path(output), identifiers, classes, probabilities.numpy(), model.class_names)
-    if (found := _labels_of(data, saved_settings(checkpoint), model)) and found[1].any():
+    if found := _labels_of(data, saved_settings(checkpoint), model):
         labels, known = map(torch.from_numpy, found)
         results = Evaluated(probabilities[known], predicted[known], labels[known].long())
-        print(describe_scores(model, results, "labelled rows"), end="\n\n")
-        if not known.all():
-            print(f"{(~known).sum():,} row(s) have no label that the model knows, and no score.")
+        if known.any():
+            print(describe_scores(model, results, "labelled rows"))
+            print("Rows that the model was trained on flatter these scores.\n")
+        if not known.all() and (known.any() or is_table):
+            print(
+                f"{(~known).sum():,} row(s) have no label that the model knows, and are not in any "
+                f"score. It knows {listing(model.class_names, 5)}."
+            )
     return model
 
 
@@ -132,7 +137,8 @@ def _read_trusted(path: str, trust: bool) -> tuple[dict[str, Any], dict[str, Any
 def _model_of(checkpoint: dict[str, Any], decision: str | None, target: Target) -> Classifier:
     settings = dict(checkpoint["hyper_parameters"])
     settings["decision"] = decision_rule(decision, target, settings["decision"])
-    model = (MultiLabelClassifier if "train_size" in settings else Classifier)(**settings)
+    is_multilabel = "train_size" in settings
+    model = (MultiLabelClassifier if is_multilabel else Classifier)(**settings)
     model.load_state_dict(checkpoint["state_dict"])
     model.target = target if target.given else None
     model.on_load_checkpoint(checkpoint)

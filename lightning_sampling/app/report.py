@@ -1,21 +1,25 @@
 """What a run leaves behind: predictions, a table by class, and figures."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_sampling.app.checkpoints import AtomicCheckpointIO, read_checkpoint
+from lightning_sampling.app.checkpoints import (
+    AtomicCheckpointIO,
+    DamagedCheckpoint,
+    read_checkpoint,
+)
 from lightning_sampling.app.classifier import OPERATING_POINT_KEY, Classifier
 from lightning_sampling.app.figures import draw_run, draw_two_classes
 from lightning_sampling.app.files import write_csv, write_predictions
-from lightning_sampling.app.operating_point import Curve
+from lightning_sampling.app.operating_point import Curve, Target
 from lightning_sampling.app.scores import Evaluated
 from lightning_sampling.app.summary import describe_outputs, describe_scores
 from lightning_sampling.engine.arrays import Array
-from lightning_sampling.errors import SamplingError
 from lightning_sampling.integrations.lightning.monitor import SamplingMonitor
 from lightning_sampling.reporting.breakdown import spread_by_size
 from lightning_sampling.reporting.text_table import format_table
@@ -37,8 +41,10 @@ class RunReport(Callback):
         is_final = trainer.state.fn == "validate" and trainer.is_global_zero
         if is_final and isinstance(pl_module, Classifier):
             self._write_predictions(trainer, pl_module, "val", "val_predictions.csv")
-            if pl_module.questions and trainer.ckpt_path:
-                _store_rule(pl_module, Path(trainer.ckpt_path))
+            if trainer.ckpt_path:
+                _store_rule(
+                    pl_module, Path(trainer.ckpt_path), self.folder / "checkpoints/last.ckpt"
+                )
             if vars(trainer)["datamodule"].dataset("test") is None:
                 print(f"\n{describe_outputs(pl_module, *_OPTIONS)}")
 
@@ -49,12 +55,15 @@ class RunReport(Callback):
         assert results is not None
         self._write_predictions(trainer, model, "test", "predictions.csv")
         parts = [self._report_classes(model, results)]
-        if model.questions or results.labels.min() == results.labels.max():
+        if model.yes_no_classes or results.labels.min() == results.labels.max():
             parts.append(describe_scores(model, results, "test rows"))
-        if len(model.questions) == 1 and (curve := Curve.of(*results.question(*model.questions))):
-            name = model.class_names[model.questions[0]]
+        if len(model.yes_no_classes) == 1 and (
+            curve := Curve.of(*results.question(*model.yes_no_classes))
+        ):
+            [rare] = model.yes_no_classes
+            names = model.class_names[rare], model.class_names[1 - rare]
             draw_two_classes(
-                self.folder / "precision_recall.png", name, curve, model.scores(results)
+                self.folder / "precision_recall.png", names, curve, model.scores(results)
             )
         print("", *parts, describe_outputs(model, *_OPTIONS), sep="\n\n")
 
@@ -83,8 +92,10 @@ class RunReport(Callback):
             "precision": (hits / claimed).numpy(),
             "test count": tested.numpy(),
         }
-        if len(model.questions) > 1:
-            rankings = (results.ranking(label)["average_precision"] for label in model.questions)
+        if len(model.yes_no_classes) > 1:
+            rankings = (
+                results.ranking(label)["average_precision"] for label in model.yes_no_classes
+            )
             columns["average precision"] = np.array([*rankings])
             columns["threshold"] = np.array(model.thresholds())
         header = ["class", *columns]
@@ -99,21 +110,25 @@ class RunReport(Callback):
         return format_table(header, shown, len(names))
 
 
-def _store_rule(model: Classifier, path: Path) -> None:
-    """A run that is taken up with another aim may not save its best checkpoint again."""
-    checkpoint = read_checkpoint(path)
-    saved = checkpoint.get(OPERATING_POINT_KEY, {}).get("target"), checkpoint["hyper_parameters"]
-    model.on_save_checkpoint(checkpoint)
-    decision = model.hparams["decision"]
-    if (saved[0], saved[1]["decision"]) != (checkpoint[OPERATING_POINT_KEY]["target"], decision):
-        checkpoint["hyper_parameters"]["decision"] = decision
-        AtomicCheckpointIO().save_checkpoint(checkpoint, path)
+def _store_rule(model: Classifier, best: Path, last: Path) -> None:
+    """A run that is taken up with another rule or aim may not save its checkpoints again."""
+    rule = model.hparams["decision"], asdict(model.target or Target())
+    for path in (best, last):
+        with suppress(DamagedCheckpoint):
+            checkpoint = read_checkpoint(path)
+            settings = checkpoint["hyper_parameters"]
+            point = checkpoint.setdefault(OPERATING_POINT_KEY, {"target": None, "curves": []})
+            if (settings["decision"], point["target"]) != rule:
+                settings["decision"], point["target"] = rule
+                if path == best:
+                    model.on_save_checkpoint(checkpoint)
+                AtomicCheckpointIO().save_checkpoint(checkpoint, path)
 
 
 def saved_monitor(folder: Path) -> SamplingMonitor:
     """From the last checkpoint, since testing loads the best one, and spawned ranks are gone."""
     monitor, last = SamplingMonitor(), folder / "checkpoints" / "last.ckpt"
-    with suppress(SamplingError):  # A run that had nothing left to train did not write one.
+    with suppress(DamagedCheckpoint):  # A run that had nothing left to train did not write one.
         if state := read_checkpoint(last)["callbacks"].get(monitor.state_key):
             monitor.load_state_dict(state)
     return monitor

@@ -54,7 +54,7 @@ class SavedSettings(Callback):
         if isinstance(data, ImageDataModule):
             files = data.dataset("train").dataset.paths
             some = (files[at] for at in range(0, len(files), len(files) // _IMAGES + 1))
-            self.settings["the images"] = f"checksum {_checksum(some)}"
+            self.settings["the images"] = f"checksum {_checksum(filter(os.path.isfile, some))}"
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

@@ -28,9 +28,9 @@ def describe_scores(model: Classifier, results: Evaluated, what: str) -> str:
         return f"No score would mean anything, since none of the {what} is {listing(absent, 5)}."
     shown = [name for name in _SHOWN if name in scores]
     rows = [[name.replace("_", " "), with_interval(scores, name)] for name in shown]
-    if len(model.questions) != 1:
+    if len(model.yes_no_classes) != 1:
         return format_table([f"{len(results.labels):,} {what}", "score"], rows)
-    [rare] = model.questions
+    [rare] = model.yes_no_classes
     confusion = [
         [f"truly {names[truth]}", *(f"{int(scores[cell]):,}" for cell in cells)]
         for truth, cells in (
@@ -58,7 +58,7 @@ def describe_outputs(model: Classifier, option: str, aims: str) -> str:
 
 
 def _describe_thresholds(model: Classifier) -> list[str]:
-    target, names = model.target or Target(), [model.class_names[at] for at in model.questions]
+    target, names = model.target or Target(), [model.class_names[at] for at in model.yes_no_classes]
     why = "as given" if target.value is not None else f"chosen on validation data for {target}"
     if len(names) == 1:
         lines = [

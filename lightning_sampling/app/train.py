@@ -14,7 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import DictConfig
 
 from lightning_sampling.app.checkpoints import AtomicCheckpointIO, read_checkpoint
-from lightning_sampling.app.classifier import HEADLINES, Classifier
+from lightning_sampling.app.classifier import Classifier
 from lightning_sampling.app.config import build, factory, plain
 from lightning_sampling.app.files import write_text
 from lightning_sampling.app.folder import SavedConfig, adopt_best, locked, resume_point
@@ -60,23 +60,25 @@ def _run(config: DictConfig, folder: Path) -> dict[str, float]:
         _announce_resume(config, path, checkpoint)
     elif start and isinstance(data, TableDataModule):
         data.load_state_dict(_preprocessing_of(start, config.weights))
-    model = build_model(config, _described(data), target, saved_settings(checkpoint))
+    model = build_model(config, _described(data), target, checkpoint)
     if start:
         load_weights(model, start["state_dict"], config.weights)
     del checkpoint, start
-    asks_yes_or_no = isinstance(model, Classifier) and model.questions
-    config.monitor = config.monitor or f"val/{HEADLINES[bool(asks_yes_or_no)]}"
+    headline = model.headline if isinstance(model, Classifier) else "balanced_accuracy"
+    config.monitor = config.monitor or f"val/{headline}"
     saved_config = SavedConfig(folder, config)
     trainer = build_trainer(config, folder, [SavedSettings(config, data), saved_config])
     if trainer.max_steps > 0:
         trainer.fit_loop.max_epochs = _epochs_of_run(config, data, trainer.world_size)
     try:
         trainer.fit(model, data, ckpt_path=path, weights_only=True)
-    except SIGTERMException:  # Its own status is 0, which says that the run is done.
+        saved_config.write()
+        return _score_best(trainer, model, data, folder, config.monitor)
+    except SystemExit as stop:
         say(f"Stopped at step {trainer.global_step:,}. Run the same command in {folder} to go on.")
-        raise SystemExit(128 + signal.SIGTERM) from None
-    saved_config.write()
-    return _score_best(trainer, model, data, folder, config.monitor)
+        if isinstance(stop, SIGTERMException):  # Its own status is 0, as if the run were done.
+            raise SystemExit(128 + signal.SIGTERM) from None
+        raise
 
 
 def _score_best(

@@ -56,7 +56,7 @@ class Splitter:
     ) -> dict[str, Any]:
         """The rows of each split. A split that `given` lacks is cut from its training rows.
 
-        That cut, unless it is by time, leaves the rows that `ties` join on one side.
+        That cut leaves the rows that `ties` join on one side: by time, that of the earliest.
         """
         if groups is not None and times is not None:
             raise SamplingError(
@@ -73,11 +73,14 @@ class Splitter:
         ]
         pairs = encode_multilabel(labels)
         warn_of_overlap(ties or {}, ~free)
+        ties = {name: tie[free] for name, tie in (ties or {}).items()}
         if times is not None:
             split[free] = _by_time(times[free], parts)
+            if (units := tied_groups(ties, None)) is not None:
+                split[free] = _least(split[free], units, int(units.max()) + 1, len(SPLITS))[units]
         elif any(parts):
             units = None if groups is None else groups.take(np.flatnonzero(free)).codes
-            units = tied_groups({name: tie[free] for name, tie in (ties or {}).items()}, units)
+            units = tied_groups(ties, units)
             split[free] = self._by_label(labels, free, units, parts)
         if groups is not None:
             _check_apart(groups, split)

@@ -7,6 +7,7 @@ import filecmp
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from hashlib import sha256
 from itertools import combinations
 from typing import Any
 
@@ -20,6 +21,7 @@ Column = Callable[[Ints], Array]
 """Gives a number for each of some rows."""
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_GLIMPSE = 64
 _LARGEST_PART = 1 / 3
 
 
@@ -62,9 +64,18 @@ def copies_in_array(array: Array) -> Ints:
         values: Array = array[(rows, *np.unravel_index(place, array.shape[1:]))]
         return values
 
+    def whole(rows: Ints) -> Array:
+        return np.array([digest(array[row].tobytes()) for row in rows.tolist()])
+
     # In a shuffled order, since the first pixels of many images are all alike.
-    places = shuffled_range(array[0].size, 0).tolist()
-    return copied_rows(len(array), [partial(column, place) for place in places])
+    places = shuffled_range(array[0].size, 0)
+    columns: list[Column] = [partial(column, place) for place in places[:_GLIMPSE].tolist()]
+    return copied_rows(len(array), columns + [whole] * (len(places) > _GLIMPSE))
+
+
+def digest(contents: bytes) -> int:
+    """Small enough for a float to hold."""
+    return int.from_bytes(sha256(contents).digest()[:6])
 
 
 def tied_groups(ties: Mapping[str, Ints], groups: Ints | None) -> Ints | None:

@@ -12,8 +12,8 @@ import numpy as np
 from torch.utils.data import Subset
 
 from lightning_sampling.data.images import files as image_files
+from lightning_sampling.data.images.checks import identical_files, naming, unreadable
 from lightning_sampling.data.images.dataset import ImageDataset, ImageTransform, PackedStrings
-from lightning_sampling.data.images.decoding import identical_files, unreadable
 from lightning_sampling.data.splits import SPLITS
 from lightning_sampling.data.tables.collection import TableFormat, Tables
 from lightning_sampling.data.ties import refuse_same_file
@@ -94,9 +94,9 @@ class ImageDataModule(SplitDataModule):
         if self._unverified and stage in (None, "fit"):
             files, ranks = self.whole.dataset, rank_options(self.trainer)
             own = range(ranks["rank"] or 0, len(files), ranks["num_replicas"] or 1)
-            found = gather_objects(self.trainer, unreadable([files[at] for at in own]))
-            if broken := sorted(path for paths in found for path in paths):
-                raise SamplingError(f"{_naming(broken)} Replace or remove them.")
+            found = gather_objects(self.trainer, unreadable([files[at] for at in own], self.white))
+            if broken := {path: fault for faults in found for path, fault in faults.items()}:
+                raise SamplingError(naming(broken))
             self._unverified = False
         super().setup(stage)
 
@@ -124,7 +124,9 @@ class ImageDataModule(SplitDataModule):
                 return super().build_dataset(split)
             if os.path.isfile(self.predict_path):
                 return images("", [self.predict_path])
-            return images(self.predict_path, PackedStrings(_readable_images(self.predict_path)))
+            return images(
+                self.predict_path, PackedStrings(_readable_images(self.predict_path, self.white))
+            )
         files, labels, rows = self.whole
         targets, classes = targets_of(labels)
         whole = images("", files, targets=targets, classes=classes)
@@ -174,6 +176,7 @@ class ImageDataModule(SplitDataModule):
                 for split, path in self.paths.items()
             }
         )
+        tables.skip_unlabelled(self.label)
         labels, root = tables.labels(self.label), self._root_of(self.paths["train"])
         files = _below(root, image_files.join_by_name(tables.cells(self.file).to_pylist(), root))
         return files, labels, tables.split(self.splitter, labels, self.split_by, self._ties(files))
@@ -182,20 +185,13 @@ class ImageDataModule(SplitDataModule):
         return {"their image": identical_files(files)} if self.keep_together else {}
 
 
-def _readable_images(folder: str) -> list[str]:
+def _readable_images(folder: str, white: float | None) -> list[str]:
     names = image_files.list_images(folder)
-    if len(broken := unreadable(_below(folder, names))) == len(names):
-        raise SamplingError(f"{_naming(broken)} Replace them.")
-    if skipped := set(broken):
-        warn_about_data(f"{_naming(broken)} They get no prediction.")
-    return [name for name in names if os.path.join(folder, name) not in skipped]
-
-
-def _naming(broken: Sequence[str]) -> str:
-    return (
-        f"{len(broken):,} image(s) are damaged, too large, or in a format that Pillow cannot read, "
-        f"such as HEIC: {listing(broken, 100)}."
-    )
+    if len(broken := unreadable(_below(folder, names), white)) == len(names):
+        raise SamplingError(naming(broken))
+    if broken:
+        warn_about_data(f"{naming(broken)} The others get their predictions.")
+    return [name for name in names if os.path.join(folder, name) not in broken]
 
 
 def _below(root: str, names: Sequence[str]) -> list[str]:

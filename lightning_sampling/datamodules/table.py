@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -120,20 +121,22 @@ class TableDataModule(SplitDataModule):
         if "train" not in self.paths or not self.label.names:
             raise SamplingError("A table needs path=FILE and label=COLUMN.")
         refuse_same_file(self.paths)
-        habits = self._fitted.get("habits", {"missing numbers": _numbers(self.format.missing)})
+        habits = self._fitted["habits"] if self._fitted else _first_habits(self.format.missing)
         tables = Tables(
             {
                 split: self._open(path, self.label.names, habits, split == "train")
                 for split, path in self.paths.items()
             }
         )
+        tables.skip_unlabelled(self.label)
+        for columns in tables.files if self.began_in_format > 1 else ():
+            refuse_totals(columns)
         labels, first = tables.labels(self.label), tables.files[0]
         kinds = self._feature_kinds(first)
         for columns in tables.files:
             columns.survey(kinds)
-            if self.began_in_format > 1:
-                refuse_totals(columns, kinds)
-        ties = ties_of(tables, kinds, self.id) if self.keep_together else {}
+        ids = [] if self.split_by["time"] else self.id  # A customer has a past and a future.
+        ties = ties_of(tables, kinds, ids) if self.keep_together else {}
         rows = tables.split(self.splitter, labels, self.split_by, ties)
         targets, classes = targets_of(labels)
         self._fit(first, kinds, rows["train"], classes)
@@ -153,8 +156,10 @@ class TableDataModule(SplitDataModule):
         fitted = self._preprocessing()
         names = [feature["name"] for feature in fitted["features"]]
         columns = self._open(self.predict_path, names, fitted["habits"], is_training=False)
-        if layout := fitted.get("layout"):
+        if layout := fitted.get("headerless"):
             columns.file.rename(_layout_of(columns.file, *layout))
+        if self.began_in_format > 1:
+            refuse_totals(columns)
         self.to_predict = tables = Tables({split: columns})
         present = [name for name in fitted["id"] if name in columns.file]
         self._identifiers[split] = self._ids(tables, present, np.arange(len(columns.file)))
@@ -188,7 +193,7 @@ class TableDataModule(SplitDataModule):
         self, source: Any, expected: Sequence[str], habits: dict[str, Any], is_training: bool
     ) -> Columns:
         missing = [*self.format.missing, *self._fitted.get("missing", ())]
-        header = self.format.header and not self._fitted.get("layout")
+        header = self.format.header and not self._fitted.get("headerless")
         return replace(self.format, missing=missing, header=header).open(
             source, expected, habits, is_training and not self._fitted
         )
@@ -213,8 +218,10 @@ class TableDataModule(SplitDataModule):
         fitted = self._fitted or {
             "features": fit_encodings(columns, kinds, rows, self.max_categories),
             "missing": list(self.format.missing),
-            "habits": columns.habits,
-            "layout": None if self.format.header else [columns.file.names, list(self.label.names)],
+            "habits": columns.final_habits(kinds),
+            "headerless": None
+            if self.format.header
+            else [columns.file.names, list(self.label.names)],
         }
         self._fitted = {"classes": classes, "id": self.id} | fitted
         if [*map(fold, classes)] != [*map(fold, self._fitted["classes"])]:
@@ -239,5 +246,8 @@ def _layout_of(file: TableFile, names: list[str], labels: list[str]) -> list[str
     )
 
 
-def _numbers(texts: Sequence[str]) -> list[float]:
-    return [float(text) for text in texts if re.fullmatch(r"-?\d+(\.\d+)?", text)]
+def _first_habits(missing: Sequence[str]) -> dict[str, Any]:
+    """Databases write 9999-12-31 or 0001-01-01 for no date."""
+    numbers = [float(text) for text in missing if re.fullmatch(r"-?\d+(\.\d+)?", text)]
+    span = [datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 2900)]
+    return {"missing numbers": numbers, "plausible dates": span}

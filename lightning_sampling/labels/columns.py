@@ -19,7 +19,7 @@ from lightning_sampling.labels.spelling import (
     refuse_unlabelled,
 )
 
-_ANSWERS = {r"1([.,]0+)?|true|yes|[ty]": True, r"0([.,]0+)?|false|no|[fn]": False}
+_ANSWERS = {r"1([.,]0+)?|true|yes|[tyx]": True, r"0([.,]0+)?|false|no|[fn]": False}
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,20 @@ class LabelColumns:
         if self.separator and len(self.names) > 1:
             raise SamplingError("Give several label columns or a label_separator, not both.")
 
-    @property
-    def skips_unlabelled(self) -> bool:
-        return self.unlabelled == "skip"
-
     def unlabelled_rows(self, columns: Sequence[Labels]) -> Array:
-        """Among joined labels, an empty cell means that none applies."""
-        blanks = {"", *(() if self.exact else MISSING)} - ({""} if self.separator else set())
-        rows: Array = np.any(
-            [np.array([fold(text) in blanks for text in c.classes])[c.codes] for c in columns], 0
-        )
+        """An empty cell means "no" among joined labels, and in a column of ticks."""
+        rows = np.zeros(len(columns[0]), bool)
+        for column in columns:
+            blanks = {"", *(() if self.exact else MISSING)}
+            if self.separator or (len(columns) > 1 and _is_ticked(column)):
+                blanks.remove("")
+            rows |= np.array([fold(text) in blanks for text in column.classes])[column.codes]
         return rows
 
     def read(self, columns: Sequence[Labels]) -> Labels | MultiLabels:
         what = f"the column {', '.join(map(repr, self.names))}"
+        if self.separator is None and len(columns) == 1:
+            _refuse_joined(columns[0].classes, what)
         fix = "Fill them in, or set unlabelled=skip to leave them out."
         refuse_unlabelled(self.unlabelled_rows(columns), what, fix)
         if len(columns) > 1:
@@ -63,8 +63,6 @@ class LabelColumns:
             return distinct_pairs(len(columns[0]), rows, encode(tags).named(self.names))
         if self.separator:
             return self._taken_apart(columns[0], what)
-        if self.separator is None:
-            _refuse_joined(columns[0].classes, what)
         return name_classes(columns[0].classes, columns[0].codes, what, self.exact)
 
     def look_up(self, columns: Sequence[Labels], names: Sequence[str]) -> tuple[Array, Array]:
@@ -72,9 +70,7 @@ class LabelColumns:
         key = str if self.exact else class_key
         position = {key(name): at for at, name in enumerate(names)}
         if len(columns) > 1:
-            said = np.stack(
-                [np.array([*map(answer, c.classes)], float)[c.codes] for c in columns], 1
-            )
+            said = np.stack([np.array(_said(c), float)[c.codes] for c in columns], 1)
             return said == 1, ~np.isnan(said).any(1)
         texts, codes = columns[0].classes, columns[0].codes
         if not self.separator:
@@ -99,13 +95,22 @@ class LabelColumns:
         return distinct_pairs(len(column), pairs.rows, tags)
 
 
-def answer(text: str) -> bool | None:
+def _answer(text: str) -> bool | None:
     """What a cell of a yes-or-no column says."""
     return next((said for form, said in _ANSWERS.items() if re.fullmatch(form, fold(text))), None)
 
 
+def _is_ticked(column: Labels) -> bool:
+    return all(_answer(text) or not text.strip() for text in column.classes)
+
+
+def _said(column: Labels) -> list[bool | None]:
+    is_ticked = _is_ticked(column)
+    return [bool(text.strip()) if is_ticked else _answer(text) for text in column.classes]
+
+
 def _answers(name: str, column: Labels) -> Array:
-    answers = [*map(answer, column.classes)]
+    answers = _said(column)
     if None in answers:
         raise SamplingError(
             f"The label column {name!r} holds {column.classes[answers.index(None)]!r}. With "

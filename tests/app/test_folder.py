@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 import torch
+from lightning.pytorch import Callback
 
 import lightning_sampling as ls
 from tests.app.helpers import overlapping, table, trained, weights
@@ -131,3 +132,16 @@ def test_an_awkward_path_and_piped_output(tmp_path):
     assert json.loads((tmp_path / "é/metrics.json").read_text())["world_size"] == 1
     saved = sorted(path.name for path in (tmp_path / "é/.hydra").iterdir())
     assert saved == ["config.yaml", "hydra.yaml", "overrides.yaml"]
+
+
+class StopsTheTest(Callback):
+    def on_test_batch_end(self, *_, **__):
+        signal.raise_signal(signal.SIGTERM)
+
+
+def test_sigterm_after_the_fit_keeps_the_last_weights(tmp_path):
+    trained(tmp_path / "whole", *GETS_WORSE)
+    stop = "+callbacks.stop._target_=tests.app.test_folder.StopsTheTest", "data.eval_batch_size=9"
+    with pytest.raises(SystemExit, match="143"):
+        trained(tmp_path / "stopped", *GETS_WORSE, *stop)
+    torch.testing.assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "whole"))

@@ -17,6 +17,7 @@ def test_help_imports_no_torch():
     [
         ("sampler=ratio sampler.ratio=-1", "Error: ratio=-1 is not valid"),
         ("data=table", "Error: data.path is required"),
+        (f"data=table data.label=y data.path={ROOT}/docs/example.png", "Set data.encoding=cp1252"),
         (
             "trainer.devices=2 data.global_batch_size=7",
             "Error: global_batch_size=7 cannot be split over 2",

@@ -84,6 +84,7 @@ def test_an_aim_is_met_stored_and_can_be_changed(tmp_path):
     assert not any(predicted(val, value=1))
     trained(tmp_path, *data, "sampler=ratio", "threshold.recall=0.95")  # It trains no further.
     assert predicted(val) == for_recall
+    assert trained(tmp_path, *data, "sampler=ratio", epochs=4)["val/recall"] >= 0.95
 
 
 @pytest.mark.parametrize(

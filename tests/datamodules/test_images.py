@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -101,7 +102,12 @@ def test_all_unreadable_images_are_named_at_once_and_the_rest_are_predicted(fold
     cut.write_bytes(cut.read_bytes()[:-900])
     for name in ("cat/empty.png", "dog/IMG_1.HEIC"):
         (folder / "images" / name).touch()
-    path, named = str(folder / "images"), r"3 image.*empty\.png.*IMG_1\.HEIC.*cut\.jpg"
+    (folder / "images/cat/a link.png").symlink_to("nowhere")
+    Image.fromarray(np.array([[9]], np.uint16)).save(folder / "images/cat/dark.png")
+    path, named = (
+        str(folder / "images"),
+        r"5 image.*a link.*dark.*empty\.png.*IMG_1\.HEIC.*cut\.jpg",
+    )
     data = ls.ImageDataModule(path, predict_path=path, batch_size=2)
     with pytest.raises(ls.SamplingError, match=named):
         data.setup("fit")

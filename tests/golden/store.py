@@ -102,7 +102,8 @@ def store_runs(folder):
         weights = torch.load(longer / "checkpoints/last.ckpt")["state_dict"]
         torch.save(weights, folder / f"{name}.pt")
         shutil.rmtree(longer)
-        (here / "sampling.png").unlink()  # Large, and never read.
+        for unread in (*here.glob("*.png"), *here.glob(".lock")):
+            unread.unlink()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from lightning_sampling.app.predict import predict
-from tests.app.helpers import trained, weights
+from tests.app.helpers import rows_of, trained, weights
 from tests.golden import cases
 
 FORMATS = sorted(Path(__file__).parent.glob("format_*"))
@@ -114,3 +114,15 @@ def test_the_released_manuals_python_still_runs(tmp_path, monkeypatch, page):
     with contextlib.redirect_stdout(io.StringIO()):
         exec(MANUAL[page], names := {})
     assert names.keys() & {"data", "sampler", "labels"}
+
+
+@pytest.mark.parametrize("name", ["table", "images"])
+def test_a_stored_run_keeps_its_split_and_rule_through_several_resumes(runs, name):
+    def tested():
+        return [next(iter(row.values())) for row in rows_of(runs / name / "predictions.csv")]
+
+    before, stored = tested(), json.loads((runs / name / "metrics.json").read_text())
+    for epochs in (3, 4):
+        metrics = trained(runs / name, *cases.RUNS[name][0].split(), epochs=epochs)
+        assert tested() == before
+        assert ("test/threshold" in metrics) == ("test/threshold" in stored)

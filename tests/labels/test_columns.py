@@ -20,6 +20,7 @@ def joined(mark):
         (joined("|"), {"label": "y", "label_separator": "|"}),
         (joined("; "), {"label": "y", "label_separator": ";"}),
         (TABLE.join(pd.DataFrame(HAS, columns=NAMES)), {"label": list(NAMES)}),
+        (TABLE.join(pd.DataFrame(np.where(HAS, "x", ""), columns=NAMES)), {"label": list(NAMES)}),
         (TABLE.join(pd.DataFrame(HAS * 1.0, columns=NAMES)), {"label": list(NAMES)}),
     ],
 )

@@ -10,11 +10,7 @@ from PIL import Image, ImageOps
 from torch.utils.data import Dataset
 
 from lightning_sampling.data.images.decoding import load_image
-from lightning_sampling.errors import (
-    one_of,
-    positive_number,
-    whole_number,
-)
+from lightning_sampling.errors import one_of, positive_number, whole_number
 
 
 class PackedStrings(Sequence[str]):

@@ -1,19 +1,12 @@
-"""Turn an image file into 8-bit pixels, and find the files that cannot be, or are copies."""
+"""Turn an image file into 8-bit pixels."""
 
-import os
 import re
-import zlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from hashlib import sha256
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from lightning_sampling.data.ties import identical_rows
-from lightning_sampling.engine.arrays import Array, Ints
+from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError, warn_about_data
 
 _DEEP = re.compile(r"RGBA?;16[BLN]")
@@ -86,39 +79,3 @@ def _usual_white(pixels: Array, path: str) -> float:
     if 256 <= brightest < 4096:
         warn_about_data(f"Some 16-bit images use only 12 bits, and come out nearly black. {fix}")
     return white
-
-
-def unreadable(paths: Sequence[str]) -> list[str]:
-    def fails(path: str) -> bool:
-        try:
-            _decode(path, enough=1)
-        except SamplingError:
-            return True
-        return False
-
-    def failures(start: int) -> list[str]:
-        return [*filter(fails, (paths[at] for at in range(start, min(start + 64, len(paths)))))]
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return [path for found in pool.map(failures, range(0, len(paths), 64)) for path in found]
-
-
-def identical_files(paths: Sequence[str]) -> Ints:
-    """Files are compared by their size and a block, and only those that still agree are read."""
-
-    def glimpse(path: str) -> int:
-        file = os.open(path, os.O_RDONLY)  # A file object would double the time.
-        try:
-            os.lseek(file, (size := os.lseek(file, 0, os.SEEK_END)) // 2, os.SEEK_SET)
-            return size % 2**20 << 32 | zlib.crc32(os.read(file, 512))
-        finally:
-            os.close(file)
-
-    def digest(path: str) -> int:
-        with open(path, "rb") as file:
-            return int.from_bytes(sha256(file.read()).digest()[:6])
-
-    def column(measure: Callable[[str], int], rows: Ints) -> Array:
-        return np.array([measure(paths[row]) for row in rows.tolist()])
-
-    return identical_rows(len(paths), [partial(column, glimpse), partial(column, digest)])

@@ -28,7 +28,7 @@ def list_images(root: str) -> list[str]:
         # A link back to a parent would list the same images again and again.
         folders[:] = [
             name for name in folders
-            if not name.startswith((".", "__MACOSX"))
+            if not name.startswith((".", "__MACOSX")) and name != "@eaDir"  # Synology's thumbnails.
             and not here.is_relative_to(Path(folder, name).resolve())
         ]  # fmt: skip
         prefix = (Path(folder).relative_to(root).as_posix() + "/").removeprefix("./")

@@ -54,15 +54,17 @@ class Tables:
         texts, codes = factorise(self.cells(name))
         return Labels(codes, texts.to_pylist())
 
-    def labels(self, wanted: LabelColumns) -> Labels | MultiLabels:
-        """Call it first, since it may leave rows out."""
-        for columns in self.files if wanted.skips_unlabelled else ():
+    def skip_unlabelled(self, wanted: LabelColumns) -> None:
+        """If that is wanted. Call it before any column is read."""
+        for columns in self.files if wanted.unlabelled == "skip" else ():
             file, spelt = columns.file, Tables({"": columns}).spelt
             if (blank := wanted.unlabelled_rows([*map(spelt, wanted.names)])).all():
                 raise SamplingError(f"No row of {file.name} has a label.")
             if blank.any():
                 warn_about_data(f"Left out {blank.sum():,} row(s) of {file.name} with no label.")
                 file.kept = np.flatnonzero(~blank)
+
+    def labels(self, wanted: LabelColumns) -> Labels | MultiLabels:
         return wanted.read([*map(self.spelt, wanted.names)])
 
     def categories(self, name: str) -> Labels:

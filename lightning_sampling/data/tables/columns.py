@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.data.tables.file import TableFile, factorise, tidied
+from lightning_sampling.data.tables.file import TableFile, cast_all, factorise, tidied
 from lightning_sampling.data.tables.formats import pa, pc
-from lightning_sampling.data.tables.readings import DAY, WAYS, Spellings, cast_all, floats
+from lightning_sampling.data.tables.readings import DAY, WAYS, Spellings, floats
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.errors import SamplingError, warn_about_data, within_limit
 from lightning_sampling.labels.spelling import MISSING, fold
@@ -33,7 +33,8 @@ class Columns:
     Args:
         choices: the user's `decimal` and `date_order`, by kind of column.
         missing: more texts that mean "no value".
-        habits: how the training file writes numbers and dates, and each column's unit or century.
+        habits: how the training file writes a "number" and a "date", its "missing numbers" and
+            "plausible dates", and the "unit of" or the "last year of" each column.
         is_training: whether this is that file, and so fills in `habits`.
     """
 
@@ -66,23 +67,37 @@ class Columns:
         if self.is_training:
             self.habits |= self._shown
 
+    def final_habits(self, kinds: Mapping[str, str]) -> dict[str, Any]:
+        """Stored numbers go with a dot. Where nothing shows the mark, new rows must be asked."""
+        is_typed = any(self._stored_kind(name) == "number" for name in kinds)
+        self.habits.setdefault("number", "." if is_typed else None)
+        return self.habits
+
     def numbers(self, name: str, kind: str) -> Floats:
         """Values, NaN where missing. Dates and times are in seconds."""
         values = self._stored(name, kind) if self._stored_kind(name) else self._read(name, kind)
         is_gap = np.isinf(values)
         for number in self.habits.get("missing numbers", ()) if kind == "number" else ():
             is_gap |= values == number
+        if kind == "date" and (span := self.habits.get("plausible dates")):
+            is_gap |= (values < span[0]) | (values > span[1])
         if kind == "date" and self.is_training and len(known := values[np.isfinite(values)]):
             middle = 1970 + int(np.median(known[:10_000]) / DAY / 365.25)
             self.habits.setdefault(f"last year of {name}", middle + 50)
         return np.where(is_gap, np.nan, values) if is_gap.any() else values
+
+    def any_numbers(self, name: str) -> Floats | None:
+        """Under some reading, if there is one, for a look that must not raise."""
+        if self._stored_kind(name) == "number":
+            return floats(self.file.stored(self.file.position(name)))
+        return next(iter(self._fits(name, "number").values()), None)
 
     def categories(self, name: str) -> tuple[list[str], Ints]:
         if name not in self._categories:
             texts, codes = factorise(self.file.cells(name))
             fix = "If it is an identifier or free text, name it in id or ignore."
             within_limit(f"distinct values in {name!r}", len(texts), fix, MAX_CATEGORIES)
-            folded = np.array([*map(fold, texts.to_pylist())], object)
+            folded = np.array([*map(fold, tidied(texts).to_pylist())], object)
             values, merged = np.unique(folded, return_inverse=True)
             self._categories[name] = values.tolist(), merged.astype(codes.dtype)[codes]
         return self._categories[name]
@@ -133,10 +148,14 @@ class Columns:
 
     def _plain(self, name: str, kind: str) -> dict[str, Floats]:
         """Most columns are numbers as programs write them, which need only a cast."""
-        if kind != "number" or self._own_gaps or self._usual(kind) == ",":
+        if kind != "number" or self._usual(kind) == ",":
             return {}
-        if (values := cast_all(text := self.file.cells(name), pa.float64())) is None:
-            return {}
+        text = self.file.cells(name)
+        if self._own_gaps or (values := cast_all(text, pa.float64())) is None:
+            gaps = pa.array(["", "NA", "N/A", "NULL", "null", *self._own_gaps])
+            text = pc.if_else(pc.is_in(text, gaps), "nan", text)
+            if (values := cast_all(text, pa.float64())) is None:
+                return {}
         if self.choices.get(kind) or any(map(_DECIMAL_DOT.match, text[:20].to_pylist())):
             return {".": np.asarray(values)}
         has_dot = pc.any(pc.match_substring(text, ".")).as_py()
@@ -170,14 +189,17 @@ class Columns:
         usual = self._usual(kind)
         settled = [way for way in (self._shown.get(kind), usual) if way in fits]
         way, rivals = str([*settled, *fits][0]), {} if settled else dict(fits)
-        if usual and usual != way:  # What other rows show must not change a row's value.
-            spellings, codes = self._text(name)
-            rivals[usual] = np.append(spellings.read(kind, usual), np.nan)[codes]
+        # What other rows of a new file show must not change a row's value.
+        must_ask = not self.is_training and self.habits.get(kind, "") is None
+        for rival in [usual] if usual else WAYS[kind] if must_ask else ():
+            if rival != way:
+                spellings, codes = self._text(name)
+                rivals[rival] = np.append(spellings.read(kind, rival), np.nan)[codes]
         for rival, values in rivals.items():
             if rival != way and (doubt := (values != fits[way]) & ~np.isnan(values)).any():
-                option = OPTION_OF_KIND[kind]
+                option, cell = OPTION_OF_KIND[kind], self.file.cells(name)[doubt.argmax()].as_py()
                 raise SamplingError(
-                    f"{self.file.texts(name)[doubt.argmax()]!r} in the column {name!r} of "
+                    f"{cell!r} in the column {name!r} of "
                     f"{self.file.name} can be read in two ways. Set {option}='{way}' or "
                     f"{option}='{rival}'."
                 )
@@ -186,6 +208,8 @@ class Columns:
             self._check_unit(name, self._text(name)[0].units if is_cleaned else {"": "a number"})
         if kind == "date" and self.is_training and (last := self._text(name)[0].last_year(way)):
             self.habits.setdefault(f"last year of {name}", last)
+            if np.nanmin(fits[way]) < -365 * DAY:
+                warn_about_data(f"In {name!r}, two-digit years are read as {last - 99} to {last}.")
         return fits[way]
 
     def _check_unit(self, name: str, units: Mapping[str, str]) -> None:
@@ -225,8 +249,8 @@ class Columns:
 
     def _not_a(self, kind: str, name: str, finding: str) -> SamplingError:
         return SamplingError(
-            f"The column {name!r} of {self.file.name} {finding}, where {_NAMES[kind]} "
-            "written like the others is expected. Correct it; or set missing=[TEXT] if it means no "
+            f"The column {name!r} of {self.file.name} {finding}, where {_NAMES[kind]} is "
+            "expected. Correct it; or set missing=[TEXT] if it means no "
             "value; or name the column in categorical, id or ignore."
         )
 

@@ -105,6 +105,12 @@ def _write_numbers(tiles: Tiles, encoding: Encoding, columns: Columns) -> None:
     values = columns.numbers(encoding["name"], encoding["kind"])
     gaps = np.isnan(values)
     _warn_of_new_gaps(int(np.count_nonzero(gaps)), encoding, columns)
+    far = np.abs(values[:9999] - encoding["means"][0]) * encoding["factors"][0] > _CLIP
+    if far.mean() > 0.05:
+        warn_about_data(
+            f"{far.mean():.0%} of the {encoding['name']!r} in {columns.file.name} lie far outside "
+            "the training rows' range. Check their unit."
+        )
     for part, tile in tiles:
         for at, view in enumerate(_views(values[part], encoding["kind"])):
             scaled = (view - encoding["means"][at]) * encoding["factors"][at]

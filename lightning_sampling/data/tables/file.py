@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from lightning_sampling.data.tables.formats import check_width, pa, pc, read_table
-from lightning_sampling.engine.arrays import Array, Ints
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError, listing, warn_about_data, within_limit
 from lightning_sampling.labels.spelling import fold
 
@@ -73,9 +73,12 @@ class TableFile:
             with self._explaining_errors():
                 self._page = dict(enumerate(self._data.to_table(names).columns, position))
         column = self._data.column(position) if self.is_in_memory else self._page[position]
-        if pa.types.is_dictionary(column.type):  # Arrow can take no rows from Polars's own text.
-            column = column.cast(pa.dictionary(pa.int32(), pa.string()))
-        elif pa.types.is_string_view(column.type):
+        if pa.types.is_dictionary(column.type):  # Of any type, such as the intervals of pd.cut.
+            column = pa.chunked_array(
+                pa.array(map(str, part.dictionary.tolist()), pa.string()).take(part.indices)
+                for part in column.chunks
+            )
+        elif pa.types.is_string_view(column.type):  # Arrow can take no rows from these.
             column = column.cast(pa.string())
         return column if self.kept is None else column.take(self.kept)
 
@@ -84,16 +87,14 @@ class TableFile:
         column = self.stored(self.position(name))[:most]
         if pa.types.is_nested(column.type):
             raise SamplingError(
-                f"The column {name!r} has the type {column.type}: name it in ignore, or flatten it."
+                f"The column {name!r} is a {column.type}: make it text, or name it in ignore."
             )
+        if pa.types.is_floating(column.type):  # An id with a gap, which must not become 7e+10.
+            column = cast_all(column, pa.int64()) or column
         with self._explaining_errors():
             text = column.cast(pa.string()).fill_null("")
         is_time = pa.types.is_temporal(column.type)
         return pc.replace_substring_regex(text, r"\.0+$", "") if is_time else text
-
-    def texts(self, name: str) -> Array:
-        texts: Array = self.cells(name).to_numpy()
-        return texts
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -102,11 +103,11 @@ class TableFile:
         except SamplingError:
             raise
         except Exception as error:  # Each library has its own kinds.
-            cause = f"{str(error)[:300]}. Check its ending, and that each column has one type."
+            cause = f"{str(error)[:300]}. Check its format, and that each column has one type."
             if isinstance(error, UnicodeError | LookupError) or "invalid UTF8" in cause:
                 cause = (
-                    f"Its encoding is not {self._encoding}. Set encoding to any Python codec: "
-                    "cp1252 for a CSV from Western Windows, utf-16 for Excel's Unicode text."
+                    f"Its encoding is not {self._encoding}. Set encoding=cp1252 for a CSV from "
+                    "Western Windows, encoding=utf-16 for Excel's Unicode text, or another codec."
                 )
             raise SamplingError(f"Cannot read {self.name}. {cause}") from error
 
@@ -130,3 +131,11 @@ def factorise(text: Any) -> tuple[Any, Ints]:
 
 def tidied(text: Any) -> Any:
     return pc.utf8_lower(pc.utf8_trim_whitespace(text))
+
+
+def cast_all(text: Any, kind: Any) -> Any:
+    """None unless every value can be cast. A cast that fails is slow."""
+    with suppress(pa.ArrowInvalid):
+        text[:20].cast(kind)
+        return text.cast(kind)
+    return None

@@ -33,7 +33,7 @@ def read_table(path: str, expected: Collection[str] | None, encoding: str) -> An
 
     `expected` are column names, which tell the header from a title. None means that there is none.
     """
-    ending = os.path.splitext(path)[1].lower()
+    ending = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     if ending in (".parquet", ".pq", ".parq") or os.path.isdir(path):
         return _read_parquet(path)
     if not os.path.isfile(path):
@@ -64,12 +64,19 @@ def _read_parquet(path: str) -> Any:
 
 def _read_sheet(path: str, expected: Collection[str] | None) -> Any:
     require("python_calamine", "table")
-    cells = require("pandas", "table").read_excel(
-        path, header=None, dtype=str, na_filter=False, engine="calamine"
+    sheets = require("pandas", "table").read_excel(
+        path, None, header=None, dtype=object, na_filter=False, engine="calamine"
     )
-    top = enumerate(cells[:_TOP_ROWS].to_numpy().tolist(), 1)
-    _, skipped, names = _find_header(path, [("", top)], expected)
-    return pa.table([pa.array(cells[at][skipped:], pa.string()) for at in cells], names)
+    cells = {name: sheet.map(_spelt).to_numpy() for name, sheet in sheets.items()}
+    tops = [(name, enumerate(rows[:_TOP_ROWS].tolist(), 1)) for name, rows in cells.items()]
+    sheet, skipped, names = _find_header(path, tops, expected)
+    return pa.table([pa.array(column, pa.string()) for column in cells[sheet][skipped:].T], names)
+
+
+def _spelt(cell: Any) -> str:
+    """A fourth decimal shows that the dot of a stored 1.125 parts no thousands."""
+    text = str(cell)
+    return f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." else text
 
 
 def _read_text(path: str, expected: Collection[str] | None, encoding: str) -> Any:
@@ -129,7 +136,8 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]
 def _find_header(
     path: str, tops: Sequence[tuple[str, Iterable[Any]]], expected: Collection[str] | None
 ) -> tuple[str, int, list[str]]:
-    """The delimiter and the row that give the most expected names: (delimiter, line, names)."""
+    """Among the top rows of each sheet, or under each delimiter, the one with the most expected
+    names. Returns that sheet or delimiter, the row's line, and its cells."""
     rows = [(mark, line, row) for mark, top in tops for line, row in top if "".join(row).strip()]
     if not rows:
         raise SamplingError(f"{path} is empty.")

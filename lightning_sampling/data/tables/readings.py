@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.data.tables.file import factorise
+from lightning_sampling.data.tables.file import cast_all, factorise
 from lightning_sampling.data.tables.formats import pa, pc
 from lightning_sampling.engine.arrays import Array, Floats
 
@@ -19,7 +19,7 @@ WAYS = {"number": (".", ","), "flag": ("tf", "yn"), "date": ("dmy", "ymd", "mdy"
 DAY = 86_400.0
 _SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹"}
 _CURRENCIES = "usd|eur|gbp|jpy|inr|cny|chf|cad|aud|nzd|sek|nok|dkk|pln|czk|brl|mxn|zar|krw|hkd|sgd"
-_UNIT = rf"%|(?:\b[a-z]{{1,2}})?\p{{Sc}}|\b(?:{_CURRENCIES})\b"
+_UNIT = rf"%|(?:\b[a-z]{{1,2}})?\p{{Sc}}|\b(?:{_CURRENCIES})\b|\b(?:kr|zł|kč)\.?$"
 _GROUPED = {".": r"(,\d{2,3})*,\d{3}", ",": r"(\.\d{3})+"}  # Two digits, as in India.
 _CLOCK = (
     r"^(?P<day>[^:]*?)(?:(?:^|[ t:,]+)(?P<h>\d\d?):(?P<m>[0-5]\d)(?::(?P<s>[0-6]\d(?:\.\d+)?))?"
@@ -30,6 +30,8 @@ _MONTH = (
     r"(?P<m>jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|(nov|dec)(ember)?)"
 )
+# The letters of the forms below: Day, Month, its Name, a full or any Year, a Weekday if there is
+# one, and a separator that is needed (_) or optional (~).
 _FIELDS = {
     "D": r"(?P<d>\d\d?)", "M": r"(?P<m>\d\d?)", "N": _MONTH, "_": r"[-/.,\s]+", "~": r"[-/.,\s]*",
     "Y": r"(?P<y>\d{4})", "y": r"(?P<y>\d\d(\d\d)?)",
@@ -63,8 +65,8 @@ class Spellings:
         if kind == "time":
             days, codes, seconds = self._days_and_times
             return np.where(np.array([not day for day in days], bool)[codes], seconds, np.nan)
-        words = pa.array(["false", "no", "0", way[1], "true", "yes", "1", way[0]])
-        return floats(pc.index_in(self.texts, words)) // 4
+        yes, no = ["true", "yes", "1", way[0]], ["false", "no", "0", way[1]]
+        return floats(pc.less(pc.index_in(self.texts, pa.array(yes + no)), len(yes)))
 
     @cached_property
     def units(self) -> dict[str, str]:
@@ -122,14 +124,6 @@ class Spellings:
         hours = np.where(am + pm, h % 12 + 12 * pm, h) - (zh + zm / 60) * (1 - 2 * west)
         days, codes = factorise(pa.chunked_array([part["day"].fill_null("?")]))
         return days.to_pylist(), codes, np.where(h <= 24, hours * 3600 + m * 60 + s, np.nan)
-
-
-def cast_all(text: Any, kind: Any) -> Any:
-    """None unless every text is written as programs write it. A cast that fails is slow."""
-    with suppress(pa.ArrowInvalid):
-        text[:20].cast(kind)
-        return text.cast(kind)
-    return None
 
 
 def floats(values: Any) -> Floats:

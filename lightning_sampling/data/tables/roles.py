@@ -8,8 +8,9 @@ import numpy as np
 
 from lightning_sampling.data.tables.collection import Tables
 from lightning_sampling.data.tables.columns import Columns
+from lightning_sampling.data.tables.formats import pa, pc
 from lightning_sampling.data.ties import copied_rows
-from lightning_sampling.engine.arrays import Array, Floats, Ints
+from lightning_sampling.engine.arrays import Array, Ints
 from lightning_sampling.errors import SamplingError, listing, warn_about_data
 
 _FEW_ROWS = 20
@@ -30,7 +31,7 @@ def feature_kinds(
             kinds[name] = forced.get(at) or columns.kind_of(name)
     columns.survey(kinds)
     numbers = [name for name in kinds if kinds[name] == "number"]
-    if unused := [n for n in numbers if file.position(n) not in forced and _counts(columns, n)]:
+    if unused := [n for n in numbers if file.position(n) not in forced and _is_counter(columns, n)]:
         warn_about_data(
             f"{listing(unused, 5)} only numbers the rows, and is no feature. If it is one, name it "
             "in numeric."
@@ -38,38 +39,51 @@ def feature_kinds(
     return {name: kind for name, kind in kinds.items() if name not in unused}
 
 
-def _counts(columns: Columns, name: str) -> bool:
-    """Whole numbers that never repeat, and are in order or too close together for chance."""
+def _is_counter(columns: Columns, name: str) -> bool:
+    """Whole numbers that count up or down, or that repeat far less often than chance would."""
     if re.fullmatch(r"Unnamed: \d+(\.\d+)*", name):  # A pandas index, saved twice.
         return True
     top = columns.file.cells(name, _FEW_ROWS).to_pylist()
-    if len(set(top)) < _FEW_ROWS or any(re.search(r"\.\d*[1-9]", text) for text in top):
+    if len(set(top)) < _FEW_ROWS / 2 or any(re.search(r"\.\d*[1-9]", text) for text in top):
         return False
     values = columns.numbers(name, "number")
-    if (values % 1).any() or not np.diff(np.sort(values)).all():
+    if len(values := values[~np.isnan(values)]) < _FEW_ROWS or (values % 1).any():
         return False
-    return bool(np.ptp(np.sign(np.diff(values))) == 0 or 20 * np.ptp(values) < len(values) ** 2)
+    steps, repeats = np.diff(values), np.count_nonzero(np.diff(np.sort(values)) == 0)
+    starts_again_rarely = np.mean(steps == 1) > 0.9 and np.count_nonzero(steps < 0) < 5
+    is_in_order = max(np.mean(steps > 0), np.mean(steps < 0)) > 0.99
+    repeats_by_chance = len(values) ** 2 / (2 * np.ptp(values) + 2)
+    is_dealt_out = repeats < len(values) / 20 and repeats_by_chance > 10 + 10 * repeats
+    return bool(starts_again_rarely or is_in_order or is_dealt_out)
 
 
-def refuse_totals(columns: Columns, kinds: Mapping[str, str]) -> None:
-    """A last row that is called a total, or whose numbers are the sums of those above."""
+def refuse_totals(columns: Columns) -> None:
+    """A first or last row that is called a total, or in which a number is the sum of the rest."""
     file = columns.file
-    names = [name for name, kind in kinds.items() if kind == "number"][:8]
-    is_total = 2 * sum(_ends_in_sum(columns.numbers(name, "number")) for name in names) > len(names)
-    words = file.stored(0)[-1000:].to_pylist()
-    called = [bool(re.fullmatch(r"\W*(grand )?(totals?|sum)\W*", str(w), re.I)) for w in words]
-    if len(file) >= _FEW_ROWS and (is_total or (sum(called) == 1 and any(called[-3:]))):
-        row = len(file) - (0 if is_total else called[::-1].index(True))
-        cells = (file.cells(name)[row - 1].as_py() for name in filter(None, file.names))
-        raise SamplingError(
-            f"Data row {row:,} of {file.name} holds totals, not a sample: {listing(cells, 6)}. "
-            "Remove it. If it is a sample, move it up."
-        )
+    if len(file) < _FEW_ROWS or not file.is_in_memory:  # Programs write Parquet.
+        return
+    names = [
+        n
+        for at, n in enumerate(file.names[:30])
+        if n and not pa.types.is_nested(file.stored(at).type)
+    ]
+    for row in (len(file) - 1, 0):
+        cells = {name: str(file.stored(file.position(name))[row].as_py() or "") for name in names}
+        if any(_is_total(columns, name, row, cell) for name, cell in cells.items()):
+            raise SamplingError(
+                f"Data row {row + 1:,} of {file.name} holds totals, not a sample: "
+                f"{listing(filter(None, cells.values()), 6)}. Remove it; if it is one, move it."
+            )
 
 
-def _ends_in_sum(values: Floats) -> bool:
-    total = np.nansum(values[:-1])
-    return bool(np.count_nonzero(values) > 5 and abs(values[-1] - total) < 0.01 * abs(total))
+def _is_total(columns: Columns, name: str, row: int, cell: str) -> bool:
+    if re.fullmatch(r"\W*(grand )?(totals?|sum)\W*(:.*)?", cell, re.IGNORECASE):
+        return bool(pc.sum(pc.equal(columns.file.cells(name), cell)).as_py() == 1)
+    values = columns.any_numbers(name) if re.search(r"\d", cell) else None
+    if values is None or np.count_nonzero(np.abs(values) > 0) <= 10:
+        return False
+    is_largest = abs(values[row]) >= np.nanmax(np.abs(values))
+    return bool(is_largest and abs(2 * values[row] - np.nansum(values)) < abs(values[row]) / 1000)
 
 
 def ties_of(tables: Tables, kinds: Mapping[str, str], ids: Sequence[str]) -> dict[str, Ints]:

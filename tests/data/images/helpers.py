@@ -11,7 +11,8 @@ def write_images(folder, counts=(14, 7)):
             Image.new("L", (8 + number, 9), 40 + 150 * shade + number).save(
                 folder / "images" / rows[-1][0]
             )
-    for stray in (".DS_Store", "cat/Thumbs.db", "cat/._cat 00.png"):
+    (folder / "images/cat/@eaDir").mkdir()
+    for stray in ("cat/@eaDir/thumb.jpg", ".DS_Store", "cat/Thumbs.db", "cat/._cat 00.png"):
         (folder / "images" / stray).write_bytes(b"x")
     (folder / "list.txt").write_text(
         "".join(f"images/{path} {name}\r\n" for path, name in rows) + "\n"

@@ -5,6 +5,7 @@ import pytest
 
 import lightning_sampling as ls
 from lightning_sampling.data.tables.collection import TableFormat
+from lightning_sampling.errors import DataWarning
 from tests.data.tables.helpers import module, new_features, table_with
 
 
@@ -89,3 +90,19 @@ def test_a_change_of_unit_is_refused(predicted, training, new):
 
 def test_an_amount_may_lose_its_sign(predicted):
     assert predicted(["$5", "$9"], ["7"]) == predicted(["$5", "$9"], ["7 USD"])
+
+
+def test_where_training_shows_no_mark_other_rows_settle_nothing(predicted):
+    for other in ("1,5", "1.5"):
+        with pytest.raises(ls.SamplingError, match=r"'2\.500' .* two ways"):
+            predicted(["1", "3000"], ["2.500", other])
+
+
+def test_a_date_that_stands_for_none_is_a_gap(predicted):
+    days = ["2024-01-01", "2024-06-01"]
+    assert predicted([*days, "9999-12-31"], days) == predicted([*days, ""], days)
+
+
+def test_values_far_outside_the_training_range_are_announced(predicted):
+    with pytest.warns(DataWarning, match="far outside"):
+        predicted(["1.5", "3"], ["150"])

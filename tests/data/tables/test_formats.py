@@ -1,17 +1,32 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
 import lightning_sampling as ls
-from tests.data.tables.helpers import CLEAN, claims, contents, module, new_features, saved
+from tests.data.tables.helpers import (
+    CLEAN,
+    claims,
+    contents,
+    module,
+    new_features,
+    saved,
+    table_with,
+)
 
 
 @pytest.fixture
 def clean(tmp_path):
     return contents(module(saved(tmp_path, CLEAN)))
+
+
+def write_two_sheets(path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"About": ["Claims"]}).to_excel(book, sheet_name="About")
+        claims().to_excel(book, sheet_name="Data", index=False)
 
 
 WRITERS = {
@@ -20,6 +35,8 @@ WRITERS = {
     "rows.jsonl": lambda path: claims().to_json(
         path, orient="records", lines=True, date_format="iso"
     ),
+    "rows.jsonl.gz": lambda path: WRITERS["rows.jsonl"](path),
+    "sheets.xlsx": write_two_sheets,
     "packed.csv.gz": lambda path: path.write_bytes(gzip.compress(CLEAN.encode())),
 }
 
@@ -91,5 +108,18 @@ def test_a_file_without_a_header(tmp_path, clean):
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.jsonl", "a.parquet"])
 def test_a_file_that_is_not_what_its_ending_says(tmp_path, name):
-    with pytest.raises(ls.SamplingError, match="Check its ending"):
+    with pytest.raises(ls.SamplingError, match="Check its format"):
         contents(module(saved(tmp_path, CLEAN, name)))
+
+
+def test_a_spreadsheets_numbers_are_not_ambiguous(tmp_path):
+    data = module(table_with(tmp_path, ["1,125", "2,5"] * 9))
+    pd.DataFrame({"c": [1.125, 2.375]}).to_excel(tmp_path / "new.xlsx", index=False)
+    assert new_features(data, tmp_path / "new.xlsx")[0] == contents(data)[0][0][0]
+
+
+def test_long_ids_with_a_gap_and_intervals():
+    frame = claims().assign(claim=[None, *range(10**11, 10**11 + 59)], age=pd.cut(range(60), 3))
+    data = ls.TableDataModule(frame, "outcome", id="claim")
+    assert all(map(str.isdigit, filter(None, data.identifiers("test")["claim"])))
+    assert len(data.state_dict()["features"][-1]["categories"]) == 3

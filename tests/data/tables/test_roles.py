@@ -6,7 +6,7 @@ import pytest
 
 import lightning_sampling as ls
 from lightning_sampling.errors import DataWarning
-from tests.data.tables.helpers import CLEAN, claims, contents, module, saved
+from tests.data.tables.helpers import CLEAN, claims, contents, module, new_features, saved
 
 RANDOM = np.random.default_rng(0)
 
@@ -23,15 +23,17 @@ def features(frame, **options):
         1000 + np.arange(300),
         RANDOM.permutation(900)[:300],
         np.sort(RANDOM.permutation(10**6)[:300])[::-1],
+        [*range(200), *range(100)],
+        [*range(150), 149, None, *range(151, 299)],
     ],
-    ids=["counter", "shuffled and thinned", "sparse, in order"],
+    ids=["counter", "shuffled and thinned", "sparse, in order", "joined", "a repeat and a gap"],
 )
 def test_row_numbers_are_no_feature(numbers):
     frame = claims(300).assign(n=numbers)
     with pytest.warns(DataWarning, match="'n' only numbers the rows"):
         assert "n" not in features(frame)
     assert "n" in features(frame, numeric="n")
-    assert "n" in features(frame, time="n")
+    assert "n" in features(frame.fillna(0), time="n")
 
 
 def test_whole_amounts_that_happen_to_differ_are_a_feature():
@@ -88,9 +90,16 @@ def test_the_training_file_is_no_test_file(tmp_path):
         contents(module(path, test_path=claims()[:5]))
 
 
-@pytest.mark.parametrize("name", ["Total", "Summe"])
-def test_a_totals_row_is_named(tmp_path, name):
-    frame = claims().drop(columns=["filed", "urgent"]).assign(outcome=[0, 0, 1] * 20)
-    frame.loc[60] = {"claim": name, **frame.sum(numeric_only=True)}
-    with pytest.raises(ls.SamplingError, match=f"row 61 .* holds totals, not a sample: '{name}'"):
-        contents(module(saved(tmp_path, frame.to_csv(index=False))))
+@pytest.mark.parametrize("at", [0, 60])
+@pytest.mark.parametrize(
+    "totals",
+    [{"claim": "Total: 60 claims"}, {"outcome": "Total"}, {"claim": "Summe", "outcome": 20}, {}],
+)
+def test_a_totals_row_is_named(tmp_path, totals, at):
+    frame = claims().assign(outcome=[0, 0, 1] * 20)
+    row = pd.DataFrame([totals or {"amount": round(frame.amount.sum())}])
+    text = pd.concat([frame[:at], row, frame[at:]]).to_csv(index=False)
+    with pytest.raises(ls.SamplingError, match=f"row {at + 1} .* holds totals"):
+        contents(module(saved(tmp_path, text)))
+    with pytest.raises(ls.SamplingError, match=f"row {at + 1} .* holds totals"):
+        new_features(module(saved(tmp_path, CLEAN, "a.csv")), saved(tmp_path, text))

@@ -2,7 +2,12 @@ seed: 0
 preview: false
 ckpt_path: null
 weights: null
-monitor: val/balanced_accuracy
+monitor: val/average_precision
+threshold:
+  precision: null
+  recall: null
+  miss_cost: null
+  value: null
 output_dir: ${hydra:runtime.output_dir}
 trainer:
   _target_: lightning.pytorch.Trainer
@@ -18,7 +23,7 @@ trainer:
   accumulate_grad_batches: 1
   num_sanity_val_steps: 0
   log_every_n_steps: 50
-  enable_progress_bar: true
+  enable_progress_bar: null
   enable_model_summary: false
 sampler:
   _target_: lightning_sampling.ClassBalancedSampler
@@ -37,7 +42,7 @@ model:
   loss: cross_entropy
   tau: 1.0
   input_noise: 0.0
-  decision: trained
+  decision: null
   retrain_head_at: null
   seed: ${seed}
 data:
@@ -50,6 +55,8 @@ data:
   path: photos
   root: null
   label: null
+  label_separator: null
+  unlabelled: refuse
   file: file
   group: null
   time: null
@@ -59,15 +66,18 @@ data:
   val_size: 0.15
   test_size: 0.15
   split_seed: 0
+  keep_together: true
   exact_labels: false
   encoding: utf-8
   date_order: null
+  verify: true
   mode: RGB
   white: null
   transform:
     _target_: lightning_sampling.ImageTransform
     size: 4
     augment: true
+    mirror: false
   eval_transform:
     _target_: lightning_sampling.ImageTransform
     size: ${oc.select:data.transform.size,64}

@@ -13,9 +13,10 @@ hydra:
   help:
     app_name: ${hydra.job.name}
     header: "Train a classifier on imbalanced data. For example:\n\n  python train.py\
-      \ sampler=priority trainer.devices=2\n  python train.py sampler=balanced preview=true\n\
-      \  python train.py data=table data.path=claims.csv data.label=fraud sampler=ratio\n\
-      \  python train.py -m data=digits_binary sampler=ratio sampler.ratio=1,3,9 seed=0,1,2\n"
+      \ sampler=priority trainer.devices=2 trainer.accelerator=cpu\n  python train.py\
+      \ sampler=balanced preview=true\n  python train.py data=table data.path=claims.csv\
+      \ data.label=fraud sampler=ratio\n  python train.py -m data=digits_binary sampler=ratio\
+      \ sampler.ratio=1,3,9 seed=0,1,2\n"
     footer: 'Powered by Hydra (https://hydra.cc)
 
       Use --hydra-help to view Hydra specific help
@@ -94,7 +95,7 @@ hydra:
   callbacks:
     sweep_report:
       _target_: lightning_sampling.app.sweep.SweepReport
-  output_subdir: .hydra
+  output_subdir: null
   overrides:
     hydra:
     - hydra.run.dir=/example/format_2/runs/images

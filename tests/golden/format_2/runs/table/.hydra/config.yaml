@@ -2,7 +2,12 @@ seed: 0
 preview: false
 ckpt_path: null
 weights: null
-monitor: val/balanced_accuracy
+monitor: val/average_precision
+threshold:
+  precision: null
+  recall: null
+  miss_cost: null
+  value: null
 output_dir: ${hydra:runtime.output_dir}
 trainer:
   _target_: lightning.pytorch.Trainer
@@ -18,7 +23,7 @@ trainer:
   accumulate_grad_batches: 1
   num_sanity_val_steps: 0
   log_every_n_steps: 50
-  enable_progress_bar: true
+  enable_progress_bar: null
   enable_model_summary: false
 sampler:
   _target_: lightning_sampling.ClassPrioritySampler
@@ -46,7 +51,7 @@ model:
   loss: cross_entropy
   tau: 1.0
   input_noise: 0.0
-  decision: trained
+  decision: null
   retrain_head_at: null
   seed: ${seed}
 data:
@@ -58,9 +63,12 @@ data:
   _target_: lightning_sampling.TableDataModule
   path: claims.csv
   label: fraud
+  label_separator: null
+  unlabelled: refuse
   id: claim
   ignore: null
   categorical: null
+  numeric: null
   group: null
   time: null
   split: null
@@ -69,12 +77,14 @@ data:
   val_size: 0.15
   test_size: 0.15
   split_seed: 0
+  keep_together: true
   strata: null
   source: null
   encoding: utf-8
   decimal: null
   date_order: null
   missing: null
+  header: true
   exact_labels: false
   max_categories: 64
 callbacks:
