@@ -122,9 +122,9 @@ def draw_two_classes(
             label = "operating point, with 95% intervals"
             bars = np.abs(y[1]), np.abs(x[1])
             left.errorbar(x[0], y[0], *bars, fmt="o", color="C3", capsize=3, label=label)
-        title = f"Finding {_short(names[0])} in the test set"
+        title = f"Finding class {_short(names[0])} in the test set"
         left.set(title=title, xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.04))
-        left.legend(frameon=False)
+        figure.legend(loc="outside lower center", ncols=3, frameon=False)
         cells = ("true_positives", "false_negatives", "false_positives", "true_negatives")
         counts = np.array([scores[cell] for cell in cells]).reshape(2, 2)
         right.imshow(counts / counts.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1.8)
