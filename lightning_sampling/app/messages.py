@@ -45,6 +45,7 @@ def plain_messages(option: Callable[[str], str] = "data.{}=".format) -> Iterator
             warnings.filterwarnings("ignore", pattern)
         # Lightning's banners and tips would bury the results.
         logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+        logging.getLogger("httpx2").setLevel(logging.WARNING)  # The model hub's client.
         show = warnings.showwarning
 
         def show_briefly(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:

@@ -34,7 +34,7 @@ def identical_rows(size: int, columns: Sequence[Column]) -> Ints:
             keys ^= keys >> np.uint64(32)
             keys *= _ODD
         if done == len(columns) or done.bit_count() == 1:
-            repeats = _repeats(keys)
+            repeats = _repeats(keys, roughly=done < len(columns))
             rows, keys = rows[repeats], keys[repeats]
             if not len(rows):
                 break
@@ -129,10 +129,13 @@ def refuse_same_file(sources: Mapping[str, Any]) -> None:
             )
 
 
-def _repeats(keys: Array) -> Array:
+def _repeats(keys: Array, roughly: bool) -> Array:
+    """If a rough answer will do and many repeat, all are said to: to find them would cost more."""
     ordered = np.sort(keys)
     if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         return np.zeros(len(keys), bool)
+    if roughly and len(repeated) > max(len(keys) / 20, 100_000):
+        return np.ones(len(keys), bool)
     found: Array = repeated.take(repeated.searchsorted(keys), mode="clip") == keys
     return found
 
