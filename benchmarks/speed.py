@@ -4,7 +4,7 @@ import logging
 import sys
 import warnings
 
-from benchmarks import fits, interfaces, samplers
+from benchmarks import fits, interfaces, options, samplers
 
 SECTIONS = (
     samplers.epochs,
@@ -14,6 +14,8 @@ SECTIONS = (
     samplers.shapes,
     samplers.world_sizes,
     samplers.scale,
+    options.padding,
+    options.planning,
     interfaces.reading,
     interfaces.decoding,
     interfaces.waiting,

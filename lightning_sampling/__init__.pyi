@@ -28,8 +28,10 @@ from .engine.schedules import (
     Switch as Switch,
     Triangle as Triangle,
 )
+from .engine.stages import Stages as Stages
 from .errors import SamplingError as SamplingError
 from .feedback.protocol import Feedback as Feedback, Losses as Losses
+from .integrations.lightning.batch_info import BatchInfo as BatchInfo
 from .integrations.lightning.callback import SamplingCallback as SamplingCallback
 from .integrations.lightning.loaders import (
     EvaluationLoader as EvaluationLoader,

@@ -4,3 +4,7 @@ power: 0
 mix: 1
 samples_per_class: 1
 steps_per_epoch: null
+within: null  # a column, or a list of them, whose values take turns
+within_power: 0
+bucket_by: null  # a column of lengths
+max_tokens: null

@@ -2,3 +2,5 @@
 _target_: lightning_sampling.CBGSSampler
 groups: false
 steps_per_epoch: null
+bucket_by: null  # a column of lengths
+max_tokens: null

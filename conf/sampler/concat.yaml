@@ -3,7 +3,12 @@ _target_: lightning_sampling.ConcatSampler
 samples_per_subset: 50
 weights: null
 power: null
+max_repeats: null
 replacement: false
 shuffle: true
 repeat: 1
 steps_per_epoch: null
+within: null  # a column, or a list of them, whose values take turns
+within_power: 0
+bucket_by: null  # a column of lengths
+max_tokens: null

@@ -1,3 +1,4 @@
 # Every batch from one of the dataset's groups.
 _target_: lightning_sampling.GroupSampler
 steps_per_epoch: null
+bucket_by: null  # a column of lengths

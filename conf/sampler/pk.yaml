@@ -2,3 +2,6 @@
 _target_: lightning_sampling.ClassBalancedSampler
 samples_per_class: 4
 steps_per_epoch: null
+within: null  # a column, or a list of them, whose values take turns
+within_power: 0
+bucket_by: null  # a column of lengths

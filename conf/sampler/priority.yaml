@@ -13,3 +13,7 @@ source: train
 momentum: 0
 update_every: null
 steps_per_epoch: null
+within: null  # a column, or a list of them, whose values take turns
+within_power: 0
+bucket_by: null  # a column of lengths
+max_tokens: null

@@ -3,3 +3,7 @@ _target_: lightning_sampling.ClassBalancedSampler
 power: 0
 mix: linear
 steps_per_epoch: null
+within: null  # a column, or a list of them, whose values take turns
+within_power: 0
+bucket_by: null  # a column of lengths
+max_tokens: null

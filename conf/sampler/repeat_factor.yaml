@@ -5,3 +5,5 @@ rounding: stochastic
 unlabelled: keep
 groups: false
 steps_per_epoch: null
+bucket_by: null  # a column of lengths
+max_tokens: null

@@ -16,8 +16,10 @@ from lightning_sampling.app.operating_point import Curve, Target
 from lightning_sampling.app.scores import Evaluated, rarer_class, score, two_class_details
 from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.errors import SamplingError, number, one_of, positive_number
+from lightning_sampling.integrations.lightning.batch_info import BatchInfo
 from lightning_sampling.integrations.lightning.prior import ClassPrior
 from lightning_sampling.integrations.lightning.ranks import gather_objects
+from lightning_sampling.integrations.lightning.trainers import datamodule_of
 
 OPERATING_POINT_KEY = "lightning_sampling_operating_point"
 DECISIONS = {
@@ -144,6 +146,8 @@ class Classifier(LightningModule):
             inputs + self.input_noise * torch.randn_like(inputs) if self.input_noise else inputs
         )
         loss, losses = self._losses(logits, labels)
+        if getattr(self._sampler(), "budget", None):  # Batches then differ in size.
+            loss = loss * BatchInfo.of(self.trainer).weights[0]
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if every and (self.global_step + 1) % every == 0:  # self.log is slow beside a small step.
             self.log("train/loss", loss, prog_bar=True)
@@ -217,9 +221,11 @@ class Classifier(LightningModule):
         if self.device.type != "cpu":
             torch.get_device_module(self.device).manual_seed(key)
 
+    def _sampler(self) -> Any:
+        return getattr(datamodule_of(self.trainer), "sampler", None)
+
     def _entropy(self, logits: Tensor) -> dict[str, Tensor]:
-        sampler = getattr(self.trainer.datamodule, "sampler", None)  # type: ignore[attr-defined]
-        if getattr(sampler, "signal", None) != "entropy":
+        if getattr(self._sampler(), "signal", None) != "entropy":
             return {}
         return {"per_sample_entropy": torch.special.entr(logits.softmax(-1)).sum(-1)}
 

@@ -108,6 +108,8 @@ def build_data(config: DictConfig) -> SamplingDataModule:
     options = plain(config.data)
     # The defaults give way to what the user typed.
     options |= {name: config.sampler[name] for name in _SHARED if name in config.sampler}
+    if config.sampler.get("max_tokens") is not None:
+        options["batch_size"] = options["global_batch_size"] = None
     if options.get("batch_size") is not None:
         options["global_batch_size"] = None
     data: SamplingDataModule = build(options, sampler=factory(config.sampler))

@@ -1,7 +1,7 @@
 """In-memory and memory-mapped samples, read a batch at a time."""
 
 import multiprocessing.context
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
     """Rows of NumPy arrays, memmaps or tensors, never copied whole. The last holds labels.
 
     String labels become positions in `classes`. `groups`, `sources` and `weights` are optional
-    columns for the samplers that use them.
+    columns for the samplers that use them. `columns` holds others by name, such as lengths.
 
     >>> data = ArrayDataset(np.eye(3, dtype=np.float32), ["b", "a", "b"])
     >>> data.classes, data[0]
@@ -32,6 +32,7 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
         groups: Any = None,
         sources: Any = None,
         weights: Any = None,
+        columns: Mapping[str, Any] | None = None,
     ) -> None:
         self.arrays = [*map(_numeric, arrays[:-1]), *map(np.asarray, arrays[-1:])]
         if len({len(array) for array in self.arrays}) != 1:
@@ -41,6 +42,7 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
         if self.arrays[-1].dtype.kind in "OSUT":
             self._number_labels(arrays[-1])
         self.groups, self.sources, self.weights = groups, sources, weights
+        self.columns = dict(columns or {})
 
     def _number_labels(self, values: Any) -> None:
         labels = encode(values)

@@ -80,6 +80,7 @@ class ImageDataModule(SplitDataModule):
         self.root, self.predict_path, self.mode, self.white = root, predict_path, mode, white
         self.label = LabelColumns(listed(label), label_separator, exact_labels, unlabelled)
         self.file, self._unverified = file, verify
+        self._columns: dict[str, Ints] = {}
         self.split_by = {"group": group, "time": time, "split": split}
         self.format = TableFormat(encoding, date_order=date_order)
 
@@ -130,6 +131,7 @@ class ImageDataModule(SplitDataModule):
         files, labels, rows = self.whole
         targets, classes = targets_of(labels)
         whole = images("", files, targets=targets, classes=classes)
+        whole.columns = self._columns
         return Subset(whole, rows[split]) if len(rows[split]) else None
 
     def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
@@ -179,6 +181,7 @@ class ImageDataModule(SplitDataModule):
         tables.skip_unlabelled(self.label)
         labels, root = tables.labels(self.label), self._root_of(self.paths["train"])
         files = _below(root, image_files.join_by_name(tables.cells(self.file).to_pylist(), root))
+        self._columns = {name: tables.identities(name) for name in listed(self.split_by["group"])}
         return files, labels, tables.split(self.splitter, labels, self.split_by, self._ties(files))
 
     def _ties(self, files: Sequence[str]) -> dict[str, Ints]:

@@ -10,17 +10,19 @@ from torch.utils.data import Dataset
 
 from lightning_sampling.data.wrappers import ConcatDataset
 from lightning_sampling.engine.length import RunLength
-from lightning_sampling.errors import SamplingError, whole_number
+from lightning_sampling.engine.shuffle import derive_key
+from lightning_sampling.errors import SamplingError, listing, whole_number
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader, SamplingLoader
 from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, check_samplers_agree
 from lightning_sampling.integrations.lightning.trainers import is_running, rank_options
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
-from lightning_sampling.loading.factory import SamplerFactory, build_sampler
+from lightning_sampling.loading.factory import build_sampler
 from lightning_sampling.loading.options import check_dataset, check_options
+from lightning_sampling.ranks import is_distributed
 from lightning_sampling.reporting.preview import Preview
-from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.base import GlobalBatchSampler, global_seed
 
 _SPLITS_OF_STAGE = {
     "fit": ("train", "val"),
@@ -49,7 +51,9 @@ class SamplingDataModule(LightningDataModule):
 
     Args:
         train, val, test, predict: datasets, or callables that build them in `setup`. The last
-            three may also be a list or a mapping of several, each scored on its own.
+            three may also be a list or a mapping of several, each scored on its own. `train` may be
+            a mapping of several, which gives a dict of batches a step; `sampler`, the batch sizes
+            and `labels` may then be mappings with the same keys.
         sampler: a sampler's class or a `partial` of one; by default `ShuffleSampler`. It is built
             with the Trainer's rank, replica count and number of epochs, and shown as `.sampler`.
         batch_size, global_batch_size: samples a step on each device, or over all devices.
@@ -70,9 +74,9 @@ class SamplingDataModule(LightningDataModule):
         test: Any = None,
         predict: Any = None,
         *,
-        sampler: SamplerFactory | None = None,
-        batch_size: int | None = None,
-        global_batch_size: int | None = None,
+        sampler: Any = None,
+        batch_size: Any = None,
+        global_batch_size: Any = None,
         eval_batch_size: int | None = None,
         num_workers: int = 0,
         seed: int | None = None,
@@ -87,7 +91,7 @@ class SamplingDataModule(LightningDataModule):
                 "The DataModule builds the sampler, once it knows the rank. "
                 f"Pass sampler=partial({type(sampler).__name__}, ...), without the data."
             )
-        self.loader_options = loader_options | {"num_workers": num_workers}
+        self.loader_options: dict[str, Any] = loader_options | {"num_workers": num_workers}
         check_options(self.loader_options)
         self.sampler_factory, self._seed_is_given = sampler, seed is not None
         self.seed = 0 if seed is None else whole_number("seed", seed, least=0)
@@ -97,6 +101,8 @@ class SamplingDataModule(LightningDataModule):
         self.sampler: GlobalBatchSampler | None = None
         self._given = {"train": train, "val": val, "test": test, "predict": predict}
         self._datasets: dict[str, Any] = {}
+        self.parts: dict[str, SamplingDataModule] = {}
+        """With several training sets, a DataModule for each."""
         self._built_for: object = None
         self._loaders: dict[str, list[Any]] = {}
 
@@ -134,8 +140,9 @@ class SamplingDataModule(LightningDataModule):
         check_ranks_agree(self.trainer, sizes)
         if stage == "fit":
             # Build the sampler, so that bad input fails here. A subclass may wrap its loader.
-            loader = SamplingDataModule.train_dataloader(self)
-            check_samplers_agree(self.trainer, loader.sampler)
+            SamplingDataModule.train_dataloader(self)
+            for loader in self._loaders["train"]:
+                check_samplers_agree(self.trainer, loader.sampler)
         sets = {
             f"{split} {name}".strip(): dataset
             for split in self._datasets
@@ -151,7 +158,11 @@ class SamplingDataModule(LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         self.teardown()
 
-    def train_dataloader(self) -> SamplingLoader:
+    def train_dataloader(self) -> Any:
+        if parts := self._training_parts():
+            loaders = {name: part.train_dataloader() for name, part in parts.items()}
+            self._loaders["train"] = list(loaders.values())
+            return loaders
         trainer = self.trainer
         ends = trainer and (trainer.max_epochs, trainer.max_steps)
         built_for = rank_options(trainer), self._batch(), ends
@@ -179,6 +190,21 @@ class SamplingDataModule(LightningDataModule):
         self._loaders["train"] = [loader]
         return loader
 
+    def _training_parts(self) -> dict[str, "SamplingDataModule"]:
+        sets = self._given["train"]
+        if not isinstance(sets, Mapping):
+            return {}
+        seed = self.seed if self._seed_is_given else self.seed or global_seed()
+        if self.trainer is not None and is_distributed():
+            seed = self.trainer.strategy.broadcast(seed)
+        for name, dataset in sets.items():
+            part = self.parts.setdefault(name, SamplingDataModule(dataset, **self.loader_options))
+            for option in ("sampler_factory", "batch_size", "global_batch_size", "labels"):
+                setattr(part, option, _entry(option, getattr(self, option), name, sets))
+            # With one seed, two sets of one size would pair the same samples for ever.
+            part.seed, part.trainer = derive_key(seed, str(name)), self.trainer
+        return self.parts
+
     @_OnlyWithValidation
     def val_dataloader(self) -> Any:
         return self._evaluation_loaders("val")
@@ -193,15 +219,21 @@ class SamplingDataModule(LightningDataModule):
         """The names of a split's several sets, in the order of `dataloader_idx`."""
         return list(self._evaluation_sets(split))
 
-    def preview(self, epoch: int = 0, epochs: int | None = None, devices: int = 1) -> Preview:
-        """What the sampler will do in an epoch of a run of `epochs`. No sample is loaded."""
+    def preview(self, epoch: int = 0, epochs: int | None = None, devices: int = 1) -> Any:
+        """What the sampler will do in an epoch of a run of `epochs`. No sample is loaded.
+
+        With several training sets, it is a dict, and the epochs are each one's own.
+        """
+        if parts := self._training_parts():
+            return {name: part.preview(epoch, epochs, devices) for name, part in parts.items()}
         sampler, data = self._trial_sampler(devices)
         sampler.prepare(RunLength(epochs, len(sampler) if epochs == 1 else None), prefetch=0)
         sampler.set_epoch(epoch)
         return Preview.of(sampler, data)
 
     def steps_per_epoch(self, devices: int = 1) -> int:
-        return len(self._trial_sampler(devices)[0])
+        parts = self._training_parts().values() or [self]
+        return max(len(part._trial_sampler(devices)[0]) for part in parts)
 
     def _trial_sampler(self, devices: int) -> tuple[GlobalBatchSampler, Any]:
         data = with_labels(self._training_set(), self.labels)
@@ -262,10 +294,25 @@ class SamplingDataModule(LightningDataModule):
     def _evaluation_batch(self) -> dict[str, Any]:
         if self.eval_batch_size is not None:
             return {"batch_size": self.eval_batch_size}
+        if parts := self._training_parts():
+            return next(iter(parts.values()))._evaluation_batch()
         if self.batch_size or self.global_batch_size or self.dataset("train") is None:
             return self._batch()
         devices = rank_options(self.trainer)["num_replicas"] or 1  # The factory sets the batch.
-        return {"batch_size": (self.sampler or self._trial_sampler(devices)[0]).batch_size}
+        sampler = self.sampler or self._trial_sampler(devices)[0]
+        if budget := getattr(sampler, "budget", None):  # It has room for the longest samples.
+            return {"batch_size": budget.tokens // int(budget.lengths.max())}
+        return {"batch_size": sampler.batch_size}
+
+
+def _entry(option: str, given: Any, name: str, sets: Mapping[str, Any]) -> Any:
+    """One training set's value of an option that may be a mapping. A missing key means unset."""
+    if not isinstance(given, Mapping):
+        return given
+    if unknown := [key for key in given if key not in sets]:
+        option = option.removesuffix("_factory")
+        raise SamplingError(f"{option} names {listing(unknown)}, but the sets are {listing(sets)}.")
+    return given.get(name)
 
 
 def build_if_callable(given: Any) -> Any:

@@ -10,14 +10,17 @@ from torch.utils.data import Subset
 from lightning_sampling.data.wrappers import ConcatDataset, LazyDataset
 from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
 from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.engine.schedules import ScheduleLike
+from lightning_sampling.engine.stages import Stages
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.trainers import rank_options
 from lightning_sampling.loading.factory import build_sampler
-from lightning_sampling.samplers.concat import ConcatSampler, PerSource, per_source
+from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.own_sources import OwnSourcesSampler, Portion, portions_of
+from lightning_sampling.samplers.source_mix import PerSource, per_source
 
-_SHARES = ("samples_per_subset", "weights", "power")
+_SHARES = ("samples_per_subset", "weights", "power", "max_repeats")
 
 
 class MultiSourceDataModule(SamplingDataModule):
@@ -25,8 +28,8 @@ class MultiSourceDataModule(SamplingDataModule):
 
     Args:
         sources: datasets, or callables that open them, by name.
-        samples_per_subset, weights, power: the mix, as in `ConcatSampler`. For its other options,
-            pass `sampler=partial(ConcatSampler, ...)` instead.
+        samples_per_subset, weights, power, max_repeats: the mix, as in `ConcatSampler`. For its
+            other options, pass `sampler=partial(ConcatSampler, ...)` instead.
         lengths: each source's length, by name. Sources then open on first use.
         per_rank: each rank opens only its own sources. Shares and step counts stay right, but the
             batches depend on the number of devices, so a run cannot resume on another number.
@@ -41,14 +44,15 @@ class MultiSourceDataModule(SamplingDataModule):
         predict: Any = None,
         *,
         samples_per_subset: PerSource | None = None,
-        weights: PerSource | None = None,
-        power: float | None = None,
+        weights: PerSource | Stages | None = None,
+        power: ScheduleLike | None = None,
+        max_repeats: float | None = None,
         lengths: Mapping[str, int] | Sequence[int] | None = None,
         per_rank: bool = False,
         **options: Any,
     ) -> None:
         shares: dict[str, Any] = dict(
-            zip(_SHARES, (samples_per_subset, weights, power), strict=True)
+            zip(_SHARES, (samples_per_subset, weights, power, max_repeats), strict=True)
         )
         if given := {name: value for name, value in shares.items() if value is not None}:
             if options.get("sampler") is not None:
@@ -108,6 +112,11 @@ class MultiSourceDataModule(SamplingDataModule):
         mix = build_sampler(self._mixing, dict(zip(self.sources, sizes, strict=True)), **options)
         if not isinstance(mix, ConcatSampler):
             raise SamplingError(f"per_rank=True needs one of {listing(_SHARES)}, or ConcatSampler.")
+        if mix.tree or mix.lengths is not None or mix.max_repeats or not mix.constant_shares:
+            raise SamplingError(
+                "per_rank=True divides the sources once, by fixed shares, and no rank sees all "
+                "samples. Unset it to use schedules, max_repeats, within or bucket_by."
+            )
         return mix
 
     def _own_sampler(

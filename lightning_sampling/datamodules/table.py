@@ -146,8 +146,9 @@ class TableDataModule(SplitDataModule):
             self.sample_by(cross([labels, *map(tables.categories, self.strata)]), rows)
         self._identifiers = {split: self._ids(tables, self.id, rows[split]) for split in SPLITS[1:]}
         sources = None if self.source is None else tables.categories(self.source)
+        levels = {name: tables.identities(name) for name in listed(self.split_by["group"])}
         features = encode_features(self._fitted["features"], tables.files)
-        dataset = ArrayDataset(features, targets, classes=classes, sources=sources)
+        dataset = ArrayDataset(features, targets, classes=classes, sources=sources, columns=levels)
         return SplitData(dataset, labels, rows)
 
     def build_dataset(self, split: str) -> Any:

@@ -27,6 +27,8 @@ class Cursor:
     def __init__(self, before_jump: Callable[[int, int], None]) -> None:
         self.epoch = self.step = 0
         self.waits_for_commit = False
+        self.has_own_epochs = False
+        """Whether it is one of several in a loop, whose epochs are then not its own."""
         self._before_jump = before_jump
         self._handed_out = 0
         self._pass_begun = self._epoch_named = self._broke_off = False
@@ -69,10 +71,11 @@ class Cursor:
     def set_epoch(self, epoch: int) -> None:
         """Go to an epoch's start, unless a restored position within it has yet to be used."""
         stay = epoch == self.epoch and not self._pass_begun
-        self.seek(epoch, self.step if stay else 0)
+        if not self.has_own_epochs:
+            self.seek(epoch, self.step if stay else 0)
 
     def suggest_epoch(self, epoch: int) -> None:
         """Follow a framework's count of passes, which after a resume may lag behind."""
         just_placed = not self._pass_begun and (self._epoch_named or self.epoch or self.step)
-        if epoch > self.epoch and not just_placed:
+        if epoch > self.epoch and not just_placed and not self.has_own_epochs:
             self.seek(epoch, 0)

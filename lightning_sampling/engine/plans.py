@@ -13,6 +13,7 @@ from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.quotas import Quotas
 from lightning_sampling.engine.rounds import Mixture
 from lightning_sampling.engine.shuffle import derive_key, permute
+from lightning_sampling.engine.strata import Rows
 from lightning_sampling.engine.streams import Demand, Stream, Take
 
 Fill = Callable[[Ints, Ints], tuple[Ints, Ints]]
@@ -24,6 +25,9 @@ class BatchPlan(Protocol):
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
         """As `GlobalBatchSampler.draw`."""
+
+    def strata(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        """The stratum that `draw` fills each slot from, in a shape that broadcasts."""
 
     def shares(self, epoch: int, step: int) -> Floats:
         """The chance that a slot of this step goes to each stratum."""
@@ -48,11 +52,17 @@ class EpochPlan(ABC):
         return Demand(epoch, used, after - used, key, self.used_before)
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        fill, take = self._opened(epoch)
+        return take(*fill(steps, slots))
+
+    def strata(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        return self._opened(epoch)[0](steps, slots)[0]
+
+    def _opened(self, epoch: int) -> tuple[Fill, Take]:
         if self._open is None or self._open[0] != epoch:
             demand, fill = self.lay_out(epoch)
             self._open = epoch, fill, self.stream.open(demand)
-        _, fill, take = self._open
-        return take(*fill(steps, slots))
+        return self._open[1:]
 
 
 class OneStratumPlan(EpochPlan):
@@ -253,9 +263,37 @@ class RepeatedPlan:
         return self.passes[0].shares(epoch, step % self.steps)
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        return np.concatenate([plan.draw(epoch, *at) for plan, *at in self._by_pass(steps, slots)])
+
+    def strata(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        return np.concatenate(
+            [plan.strata(epoch, *at) for plan, *at in self._by_pass(steps, slots)]
+        )
+
+    def _by_pass(self, steps: Ints, slots: Ints) -> Iterator[tuple[SourcesPlan, Ints, Ints]]:
         numbers, steps = np.divmod(steps, self.steps)
-        parts = []
         for number in range(numbers[0, 0], numbers[-1, 0] + 1):
             rows = numbers[:, 0] == number
-            parts.append(self.passes[number].draw(epoch, steps[rows], slots[rows]))
-        return np.concatenate(parts)
+            yield self.passes[number], steps[rows], slots[rows]
+
+
+@dataclass(frozen=True)
+class Endless:
+    """A stream of one stratum: the epochs of a plan with batches of one, laid end to end."""
+
+    plan: BatchPlan
+    steps: int
+
+    def open(self, demand: Demand) -> Take:
+        return partial(self._take, int(demand.used[0]))
+
+    def probability(self, shares: Floats, samples: Rows) -> Floats:
+        return self.plan.stream.probability(shares, samples)
+
+    def _take(self, used: int, stratum: Ints, nth: Ints) -> Ints:
+        epochs, steps = np.divmod(used + nth, self.steps)
+        parts = np.split(steps[:, None], np.flatnonzero(np.diff(epochs)) + 1)
+        drawn = (
+            self.plan.draw(int(epochs[0]) + at, part, 0 * part) for at, part in enumerate(parts)
+        )
+        return np.concatenate(list(drawn))[:, 0]

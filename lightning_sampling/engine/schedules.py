@@ -8,7 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
+from lightning_sampling.engine.stages import Stages
 from lightning_sampling.errors import (
     SamplingError,
     number,
@@ -18,7 +20,7 @@ from lightning_sampling.errors import (
 )
 
 Curve = Callable[[int, int], float]
-ScheduleLike = float | Sequence[float] | str | Curve
+ScheduleLike = float | Sequence[float] | str | Curve | Stages
 
 
 def _progress(epoch: int, epochs: int) -> float:
@@ -126,24 +128,43 @@ NAMED: dict[str, Curve] = {
 
 
 class Moment(int):
-    """The only epoch of a run, in the `part`-th of its `parts`. Curves follow those instead."""
+    """An epoch, and the `progress` of the run at one of its steps, which `Stages` follow.
 
-    part, parts = 0, 1
+    If it is the run's only epoch, it may be in the `part`-th of its `parts`, which curves follow.
+    """
 
-    def __new__(cls, epoch: int, part: int = 0, parts: int = 1) -> "Moment":
+    part, parts, progress = 0, 0, 0.0
+
+    def __new__(cls, epoch: int, part: int = 0, parts: int = 0, progress: float = 0) -> "Moment":
         moment = super().__new__(cls, epoch)
-        moment.part, moment.parts = part, parts
+        moment.part, moment.parts, moment.progress = part, parts, progress
         return moment
 
 
+def staged_value(stages: Stages, epoch: int, epochs: int | None) -> Any:
+    if isinstance(epoch, Moment):
+        return stages.at(epoch.progress)
+    return stages.at(epoch / epochs if epochs else 0)
+
+
+def needs_length(what: str) -> SamplingError:
+    return SamplingError(
+        f"{what} needs the length of the run: pass epochs=... to the sampler or to preview(), or "
+        "give the Trainer max_epochs or max_steps."
+    )
+
+
 class Schedule:
-    """An option given as a number, a list with a value an epoch, a curve, or a curve's name."""
+    """An option given as a number, a list with a value an epoch, a curve, its name, or `Stages`."""
 
     def __init__(self, name: str, given: ScheduleLike, most: float = math.inf) -> None:
         self._name, self._most = name, most
         self._curve: Curve | None = None
         self._values: list[float] = []
-        if isinstance(given, str):
+        self.stages: Stages | None = None
+        if isinstance(given, Stages):
+            self.stages = given.map(lambda value: number(name, value, 0, most))
+        elif isinstance(given, str):
             self._curve = NAMED[one_of(name, given, NAMED)]
         elif callable(given):
             self._curve = given
@@ -162,19 +183,20 @@ class Schedule:
         return isinstance(self._curve, Linear | Switch | Geometric)
 
     def at(self, epoch: int, epochs: int | None) -> float:
+        if self.stages is not None:
+            return float(staged_value(self.stages, epoch, epochs))
         if self._curve is None:
             return self._values[min(epoch, len(self._values) - 1)]
-        if isinstance(epoch, Moment) and self.spans_the_run:
+        if isinstance(epoch, Moment) and epoch.parts and self.spans_the_run:
             return self.at(epoch.part, epoch.parts)
         if epochs is None and not isinstance(self._curve, _Stepwise):
-            raise SamplingError(
-                f"{self._name}={self} needs the length of the run: pass epochs=... to the sampler "
-                "or to preview(), or give the Trainer max_epochs or max_steps."
-            )
+            raise needs_length(f"{self._name}={self}")
         return number(self._name, self._curve(epoch, epochs or 1), 0, self._most)
 
     def __str__(self) -> str:
         """The same text in every process: it is part of the sampler's fingerprint."""
+        if self.stages is not None:
+            return repr(self.stages)
         if self._curve is None:
             return str(self._values[0] if self.is_constant else self._values)
         if isinstance(self._curve, Linear | Switch | _Stepwise | Geometric):

@@ -60,18 +60,6 @@ class Turns:
     def probability(self, shares: Floats, samples: Rows) -> Floats:
         return self.strata.spread(shares, samples)
 
-    def uses(self, history: History, epochs: Ints) -> Ints:
-        """Each member's draws before each of some epochs."""
-        strata = self.strata
-        stratum = np.arange(len(strata)).repeat(strata.sizes)
-        place, size = np.arange(len(stratum)) - strata.starts[stratum], strata.sizes[stratum]
-        uses = np.empty((len(epochs), len(stratum)), np.int64)
-        for row, epoch, used in zip(uses, epochs.tolist(), history(epochs), strict=True):
-            order = Orders(self._circles(epoch, history))
-            members = strata.member(stratum, order.at(stratum, place, order.keys[stratum]))
-            row[members] = (used[stratum] - place + size - 1) // size
-        return uses
-
     def _circles(self, epochs: int, history: History | None) -> Circles:
         """Only counts are gone through, and only those of epochs that it has not yet seen."""
         circles = self._latest if self._latest.epochs <= epochs else self._first
@@ -159,25 +147,3 @@ class Independent:
         nth = permute(nth, demand.draws[stratum], hashed(demand.key, stratum))
         chance = uniform(hashed(derive_key(self.seed, "replacement", demand.epoch), stratum), nth)
         return self.strata.member(stratum, (chance * self.strata.sizes[stratum]).astype(np.int64))
-
-
-@dataclass(frozen=True)
-class Nested:
-    """The members of `outer`, such as a class's patients, are the strata of any `inner` stream."""
-
-    outer: Turns
-    inner: Stream
-
-    def open(self, demand: Demand) -> Take:
-        assert demand.used_before is not None
-        history = partial(self.outer.uses, demand.used_before)
-        used, after = history(np.array([demand.epoch, demand.epoch + 1]))
-        passed_on = Demand(demand.epoch, used, after - used, derive_key(demand.key), history)
-        return partial(self._take, self.outer.open(demand), self.inner.open(passed_on))
-
-    def probability(self, shares: Floats, samples: Rows) -> Floats:
-        return self.inner.probability(self.outer.probability(shares, slice(None)), samples)
-
-    def _take(self, outer: Take, inner: Take, stratum: Ints, nth: Ints) -> Ints:
-        # A member comes once a lap, so the lap's number says which of its own draws this is.
-        return inner(outer(stratum, nth), nth // self.outer.strata.sizes.take(stratum))

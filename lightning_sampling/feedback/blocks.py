@@ -1,6 +1,6 @@
 """Global batches for shares that move: planned a block at a time, and kept until scored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,16 +15,24 @@ from lightning_sampling.errors import SamplingError
 _MOST_KEPT = 32
 
 
+Regroup = Callable[[Ints, Ints, int], Ints]
+"""From a block's batches, each slot's stratum and a key, to other batches of the same draws."""
+
+
 class Block(NamedTuple):
     probabilities: Floats
     batches: Ints
 
 
-class Blocks(dict[int, Block]):
+class Blocks(dict[int, Any]):
     """The epoch's planned blocks by number, and how often each stratum has been drawn."""
 
-    def __init__(self, stream: Stream, strata: int, batch: int, key: int) -> None:
-        self._stream, self._batch, self._key = stream, batch, key
+    block_type: Callable[..., Any] = Block
+
+    def __init__(
+        self, stream: Stream, strata: int, batch: int, key: int, regroup: Regroup | None = None
+    ) -> None:
+        self._stream, self._batch, self._key, self._regroup = stream, batch, key, regroup
         self._used: Ints = np.zeros(strata, np.int64)
         self.start_epoch(0, again=False)
 
@@ -48,8 +56,13 @@ class Blocks(dict[int, Block]):
         draws = np.empty_like(self._used)
         draws[self._order] = counts
         take = self._stream.open(Demand(self.epoch, self._used, draws, self._key))
-        self[self.next] = Block(probabilities, take(self._order.take(run), nth))
-        self._used = self._used + draws
+        batches = take(strata := self._order.take(run), nth)
+        if self._regroup is not None:
+            batches = self._regroup(batches, strata, derive_key(self._key, self.epoch, self.next))
+        self._add(Block(probabilities, batches), draws)
+
+    def _add(self, block: Any, draws: Ints) -> None:
+        self[self.next], self._used = block, self._used + draws
         self.next += 1
         self.pop(self.next - _MOST_KEPT - 1, None)
 
@@ -81,4 +94,6 @@ class Blocks(dict[int, Block]):
             state["used"],
             state["used_before"],
         )
-        self.update({number: Block(*block) for number, block in state["planned"].items()})
+        self.update(
+            {number: type(self).block_type(*block) for number, block in state["planned"].items()}
+        )

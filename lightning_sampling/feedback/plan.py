@@ -8,9 +8,9 @@ import numpy as np
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.dealing import Dealer
 from lightning_sampling.engine.strata import Strata
-from lightning_sampling.engine.streams import Laps, Stream
+from lightning_sampling.engine.streams import Stream
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.feedback.blocks import Blocks
+from lightning_sampling.feedback.blocks import Blocks, Regroup
 from lightning_sampling.feedback.protocol import Feedback, Losses
 from lightning_sampling.feedback.queue import SKIPPED, LossQueue, Route
 
@@ -36,15 +36,16 @@ class AdaptivePlan:
         self,
         feedback: Feedback,
         shares_at: Callable[[int, int], Floats],
+        stream: Stream,
         strata: Strata,
         dealer: Dealer,
         update_every: int,
+        regroup: Regroup | None = None,
     ) -> None:
         self.feedback, self.update_every = feedback, update_every
         self._shares_at, self._strata, self._dealer = shares_at, strata, dealer
-        shape, key = dealer.shape, dealer.shape.key("blocks")
-        self.stream: Stream = Laps(strata, key)
-        self.blocks = Blocks(self.stream, len(strata), shape.batch, key)
+        shape, self.stream = dealer.shape, stream
+        self.blocks = Blocks(stream, len(strata), shape.batch, shape.key("blocks"), regroup)
         self._queue = LossQueue(dealer.replicas, shape.batch // dealer.replicas)
         self.reported = self._observed = 0
         """How many of the epoch's steps have had their losses reported."""
@@ -52,12 +53,18 @@ class AdaptivePlan:
         self.was_fed = False
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
-        number = int(steps[0, 0]) // self.update_every
+        number, rows = int(steps[0, 0]) // self.update_every, steps % self.update_every
+        indices: Ints = self._block(number).batches.take(slots + rows * self._dealer.shape.batch)
+        return indices
+
+    def strata(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        strata: Ints = self._strata.codes[self.draw(epoch, steps, slots)]
+        return strata
+
+    def _block(self, number: int) -> Any:
         self._observe_until(min(self.reported, (number - 1) * self.update_every))
         self._plan_through(number)
-        rows = steps - number * self.update_every
-        indices: Ints = self.blocks[number].batches.take(slots + rows * self._dealer.shape.batch)
-        return indices
+        return self.blocks[number]
 
     def shares(self, epoch: int, step: int) -> Floats:
         """Those that the step was drawn with, or else the latest."""
@@ -69,10 +76,13 @@ class AdaptivePlan:
     def report(self, values: Any, route: Route, order: Ints | None) -> None:
         """Take this rank's values for the oldest step that has had none."""
         if self.feedback.source == "train":
-            self._queue.put(values, route, order)
+            self._put(values, route, order)
         self.reported += 1
         if self._since_finite >= _MOST_BLIND_STEPS * self._dealer.shape.batch:
             raise no_finite_loss(f"the last {self._since_finite // self._dealer.shape.batch} steps")
+
+    def _put(self, values: Any, route: Route, order: Ints | None) -> None:
+        self._queue.put(values, route, order)
 
     def wait(self) -> None:
         """Finish the gathers that `report` started, and observe what they bring."""
@@ -120,8 +130,11 @@ class AdaptivePlan:
         """The state at the end of an epoch of other samples or strata, fitted to these."""
         fresh, blocks = self.state_dict(), state["blocks"]
         used = _renumbered(blocks["used"], fresh["blocks"]["used"], moves)
-        return {
-            "blocks": blocks | {"used": used, "used_before": used, "planned": {}},
+        kept = {"epoch": blocks["epoch"], "next": blocks["next"], "planned": {}}
+        return fresh | {
+            "non_finite": state["non_finite"],
+            "update_every": state["update_every"],
+            "blocks": fresh["blocks"] | kept | {"used": used, "used_before": used},
             "feedback": _renumbered(state["feedback"], fresh["feedback"], moves),
         }
 
@@ -139,12 +152,13 @@ class AdaptivePlan:
             count = min(step - self._observed, self.update_every - first)
             self._plan_through(number + 1)
             if self.feedback.source == "train":
-                self.observe(self._losses_of(self.blocks[number].batches[first : first + count]))
+                self.observe(self._losses_of(self.blocks[number], first, count))
             self._observed += count
             self.blocks.forget_before(number)
 
-    def _losses_of(self, batches: Ints) -> Losses:
+    def _losses_of(self, block: Any, first: int, count: int) -> Losses:
         """In slot order, so that sums round alike on any number of ranks."""
+        batches = block.batches[first : first + count]
         (steps, width), ranks = batches.shape, np.arange(self._dealer.replicas)[:, None]
         rows, indices = np.arange(steps)[:, None, None], batches.ravel()
         slots = self._dealer.slots(self.blocks.epoch, self._observed + rows, ranks)

@@ -77,6 +77,15 @@ def find_weights(data: Any) -> Array:
     return found
 
 
+def find_numbers(data: Any, column: str | None = None) -> Array:
+    """A number for each sample: the values themselves, a dataset's column, or its labels."""
+    names = (column,) if column else _LABEL_NAMES
+    found: Array = _find_followed(
+        data, _Column(names, np.asarray, np.concatenate, not column, True)
+    )
+    return found
+
+
 def cross_labels(*columns: Any) -> Labels:
     """Strata from several columns, such as label and site, for any sampler that takes labels.
 
@@ -184,6 +193,8 @@ def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | Non
         values = getattr(data, attribute, None)
         if values is not None and not callable(values):
             return values, names
+    if isinstance(own := getattr(data, "columns", None), Mapping) and column.attributes[0] in own:
+        return own[column.attributes[0]], None
     if column.is_label and isinstance(data, TensorDataset):
         return data.tensors[-1], names
     fix = ", or pass labels=... to the DataModule" if column.is_label else ""

@@ -27,6 +27,10 @@ def following(dataset: Any) -> Iterator[None]:
         _FOLLOWED.reset(token)
 
 
+def followed_dataset() -> Any:
+    return _FOLLOWED.get()
+
+
 def followed_rows(length: int) -> Ints | None:
     """The rows to take of a column of this length, or None for all."""
     dataset, rows = unwrapped(_FOLLOWED.get()), None

@@ -1,6 +1,5 @@
 """Loaders that know no framework. They are plain iterables, so none rebuilds or shards them."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -26,10 +25,10 @@ _REMEMBERED_STEPS = 64
 
 
 class _Loader:
-    def __init__(self, dataset: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, dataset: Any, options: Mapping[str, Any], bucketed: bool = False) -> None:
         check_dataset(dataset)
         check_options(options)
-        self.dataset, self._reader = dataset, Reader(dataset, options)
+        self.dataset, self._reader = dataset, Reader(dataset, options, bucketed)
 
     def __getattr__(self, name: str) -> Any:
         """Options read as on a DataLoader."""
@@ -56,7 +55,7 @@ class BatchLoader(_Loader):
     def __init__(
         self, dataset: Any, sampler: GlobalBatchSampler, length: RunLength, **options: Any
     ) -> None:
-        super().__init__(dataset, options)
+        super().__init__(dataset, options, bucketed=sampler.lengths is not None)
         sampler.check_size(len(dataset))
         sampler.prepare(length, prefetch_of(options))
         self.recent_indices: dict[int, Ints] = {}
@@ -75,13 +74,18 @@ class BatchLoader(_Loader):
         read = partial(self._reader, is_stopping=self._is_stopping)
         return _read_pass(self.sampler, read, stop, self.recent_indices)
 
+    def running_pass(self) -> Iterator[Any]:
+        """An epoch's number of batches from the cursor on, into the next epoch if need be."""
+        sampler, left = self.sampler, len(self)
+        while left:
+            epochs, step = divmod(sampler.step, len(self))
+            sampler.cursor.seek(sampler.epoch + epochs, step)
+            left -= (stop := min(len(self), step + left)) - step
+            yield from self.main_pass(stop)
+
     def side_pass(self) -> Iterator[Any]:
         """The whole current epoch, from a copy of the sampler, so that training does not notice."""
-        self.sampler.wait_for_losses()  # A gather in progress cannot be copied.
-        group = self.sampler.route.group  # Nor can a process group.
-        sampler = copy.deepcopy(self.sampler, {id(group): group})
-        sampler.agree_on_seed(sampler.seed)  # The other ranks may not be reading.
-        sampler.cursor.seek(sampler.epoch, 0)
+        sampler = self.sampler.copy_at_epoch_start()
         read = partial(self._spare_reader(), is_stopping=self._is_stopping)
         return _read_pass(sampler, read, len(self), {})
 

@@ -38,14 +38,16 @@ class Loaded(NamedTuple):
 class BatchSource(Dataset[Any]):
     """Serves one whole batch for each request."""
 
-    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any] | None) -> None:
+    def __init__(
+        self, dataset: Any, collate: Callable[[list[Any]], Any] | None, watched: float
+    ) -> None:
         self.dataset, self._collate = dataset, collate or Collate()
         is_ours = type(self._collate) is Collate
         plain = is_ours and not getattr(self._collate, "declared", None)
         self._read_batch = batch_reader(dataset) if plain else None
         self._may_augment = not (plain and is_plain_storage(dataset))
         self._own_generators = OwnGenerators(dataset, collate)
-        self._left_to_watch: float = 0 if is_ours else _WATCHED_BATCHES
+        self._left_to_watch: float = 0 if is_ours else watched
 
     def __getitem__(self, request: Request) -> Loaded:
         indices, origin = request
@@ -82,11 +84,15 @@ def _refuse_none(samples: Sequence[Any], indices: Ints) -> None:
 
 
 class Reader:
-    """Reads a stream of requests. Persistent workers live as long as this object."""
+    """Reads a stream of requests. Persistent workers live as long as this object.
 
-    def __init__(self, dataset: Any, options: Mapping[str, Any]) -> None:
+    In `bucketed` batches of one length, a `collate_fn` that sorts may long show no sign of it.
+    """
+
+    def __init__(self, dataset: Any, options: Mapping[str, Any], bucketed: bool = False) -> None:
         self.options = dict(options)
-        self._source = BatchSource(dataset, options.get("collate_fn"))
+        watched = math.inf if bucketed else _WATCHED_BATCHES
+        self._source = BatchSource(dataset, options.get("collate_fn"), watched)
         if not self.options.get("num_workers"):  # So that a sweep over num_workers may include 0.
             self.options = {k: v for k, v in self.options.items() if k not in _WORKER_OPTIONS}
         self._requests = _Requests()

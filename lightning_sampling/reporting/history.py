@@ -7,6 +7,7 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Array, Floats, Ints
 from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
+from lightning_sampling.reporting.padding import tokens_of
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.state import from_stored, to_stored
 
@@ -23,14 +24,17 @@ class Tally:
         self._target: Floats = np.zeros(len(breakdown.labels.classes))
         self._target_until = 0
         self._expected = np.zeros_like(self._target)
-        self._block: Ints = np.zeros((0, 0), np.int64)
+        self._block: Any = []
+        self._rows_a_step = sampler.num_replicas if getattr(sampler, "budget", None) else 1
         self._trained = 0
+        self.tokens = np.zeros(2, np.int64)
+        """Real and padded, if the sampler knows lengths."""
 
     def add(self, step: int) -> None:
-        if self._trained == len(self._block):
+        if self._trained * self._rows_a_step == len(self._block):
             self._count()
             sampler = self.sampler
-            most = max(1, _MOST_INDICES // sampler.global_batch_size)
+            most = max(1, int(_MOST_INDICES / sampler.draws_a_step))
             self._block = sampler.global_batches(step, sampler.block_end(step, most))
             if step >= self._target_until:
                 self._target_until = sampler.shares_until(self.epoch, step)
@@ -45,9 +49,13 @@ class Tally:
         return taken
 
     def _count(self) -> None:
-        rows, self._block = self._block[: self._trained], self._block[self._trained :]
-        np.add.at(self._hits, rows.ravel(), np.int32(1))
-        self._expected += self._target * rows.size
+        done = self._trained * self._rows_a_step
+        rows, self._block = self._block[:done], self._block[done:]
+        if self._trained:
+            drawn = np.concatenate(rows) if isinstance(rows, list) else rows.ravel()
+            np.add.at(self._hits, drawn, np.int32(1))
+            self._expected += self._target * drawn.size
+            self.tokens += tokens_of(self.sampler, rows)
         self._trained = 0
 
 
@@ -70,21 +78,26 @@ class History:
         self.tally = Tally(sampler, breakdown)
         return self.tally
 
-    def end_epoch(self, max_classes: int) -> dict[str, float]:
-        """The epoch's figures for a logger; none if it had no step."""
+    def end_epoch(self, max_classes: int, losses: Floats | None = None) -> dict[str, float]:
+        """The epoch's figures for a logger; none if it had no step. `losses` are by class."""
         self._record()
         tally, self.tally = self.tally, None
         if tally is None:
             return {}
         record = self.epochs[tally.epoch]
+        if losses is not None:
+            record["loss"] = losses
         series = {**record, "drawn_share": record["drawn"] / record["draws"]}
         metrics = {
             f"sampler/{quantity}/{self.names[row]}": float(series[quantity][row])
-            for quantity in ("target_share", "drawn_share", "coverage", "difficulty")
+            for quantity in ("target_share", "drawn_share", "coverage", "difficulty", "loss")
             if quantity in series
             for row in spread_by_size(tally.breakdown.labels.counts, max_classes)
+            if not np.isnan(series[quantity][row])
         }
         metrics["sampler/coverage"] = float(self._seen.mean())
+        if "tokens" in record:
+            metrics["sampler/padding"] = float(1 - record["tokens"][0] / record["tokens"][1])
         if tally.sampler.feedback is not None:
             metrics["sampler/non_finite"] = tally.sampler.non_finite_count
         return metrics | {"epoch": tally.epoch}
@@ -114,6 +127,9 @@ class History:
             "target_share": (old["target_share"] * old["draws"] + expected) / draws,
             "coverage": breakdown.totals(self._seen) / breakdown.labels.counts,
         }
+        if sampler.lengths is not None:
+            record["tokens"] = old.get("tokens", 0) + self.tally.tokens
+            self.tally.tokens[:] = 0
         if sampler.feedback is not None and breakdown.is_sampled_by(sampler):
             sampler.wait_for_losses()
             record["difficulty"] = np.array(sampler.feedback.weights())

@@ -8,6 +8,7 @@ import numpy as np
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.labels.finding import size_of
 from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
+from lightning_sampling.reporting.padding import tokens_of
 from lightning_sampling.reporting.text_table import format_table
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.concat import ConcatSampler
@@ -52,7 +53,7 @@ class Preview:
             rarest, labels.codes, each if breakdown.rows is None else each[breakdown.rows]
         )
         with np.errstate(divide="ignore"):
-            epochs = np.ceil(1 / (rarest * len(sampler) * sampler.global_batch_size) - 1e-6)
+            epochs = np.ceil(1 / (rarest * len(sampler) * sampler.draws_a_step) - 1e-6)
         notes = []
         if sampler.loss_source is not None:
             notes.append(
@@ -60,11 +61,12 @@ class Preview:
             )
         if getattr(sampler, "replacement", False):
             notes.append("Draws are independent, so seeing every sample takes longer than shown.")
+        notes += _option_notes(sampler)
         return cls(
             type(sampler).__name__,
             sampler.epoch,
             len(sampler),
-            sampler.global_batch_size,
+            round(sampler.draws_a_step),
             breakdown.kind,
             labels.class_names,
             labels.counts,
@@ -117,3 +119,27 @@ class Preview:
         return "\n".join([*lines, *self.notes, *(f"Warning: {text}" for text in self.warnings)])
 
     __repr__ = __str__
+
+
+def _option_notes(sampler: GlobalBatchSampler) -> list[str]:
+    notes = []
+    if (tree := getattr(sampler, "tree", None)) is not None:
+        counts = ", then ".join(f"{len(level):,}" for level in tree.levels[1:])
+        most = sampler.sample_probabilities().max() * len(sampler) * sampler.draws_a_step
+        notes.append(
+            f"Within them, {counts} values take turns; a sample repeats up to {most:,.1f} times."
+        )
+    if getattr(sampler, "stages", None) and sampler.adaptive_plan is None:
+        notes.append("The shares move in stages; these are the epoch's mean.")
+    if (repeats := getattr(sampler, "max_repeats", None)) is not None:
+        notes.append(f"No source is seen more than {repeats:g} times in the run.")
+    if sampler.lengths is not None:
+        trial = sampler.copy_at_epoch_start()
+        batches = trial.global_batches(0, trial.block_end(0, 1024))
+        real, padded = tokens_of(trial, batches)
+        notes.append(f"In the first steps, {1 - real / padded:.1%} of the tokens are padding.")
+        if budget := getattr(sampler, "budget", None):
+            notes.append(
+                f"A batch's size varies; it is {padded / len(batches) / budget.tokens:.0%} full."
+            )
+    return notes

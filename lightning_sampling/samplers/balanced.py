@@ -17,7 +17,7 @@ class ClassBalancedSampler(ClassSampler):
         data: a dataset, or its labels.
         power: 0 makes all classes equal, 0.5 is square-root sampling, and 1 is natural.
         mix: 0 is natural, and 1 is fully balanced. Both options take a number, a list with a
-            value an epoch, or a schedule.
+            value an epoch, a schedule, or `Stages`.
         epochs: the length of the run, for schedules. The DataModule takes it from the Trainer.
         samples_per_class: K, for batches of P classes with K samples each. A class's K samples
             stay together on one device.
@@ -40,6 +40,7 @@ class ClassBalancedSampler(ClassSampler):
         super().__init__(data, **options)
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
         self.constant_shares = self._power.is_constant and self._mix.is_constant
+        self.stages = [s.stages for s in (self._power, self._mix) if s.stages is not None]
         counts = np.where(self.is_ignored, 0, self.class_counts)
         self.natural_probabilities: Floats = counts / counts.sum()
         self.bundle = whole_number("samples_per_class", samples_per_class)

@@ -1,11 +1,12 @@
 """The base class, which joins a rule for drawing to a dealer and a cursor."""
 
+import copy
 import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 import numpy as np
 from torch.utils.data import Sampler
@@ -21,6 +22,7 @@ from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.ranks import Ranks, from_rank_zero
+from lightning_sampling.samplers.options import BatchOptions
 from lightning_sampling.samplers.state import FORMAT, check_state, upgraded
 
 # Enough indices to hide NumPy's cost a call, and few enough to stay in the cache.
@@ -29,18 +31,9 @@ _FIRST_BLOCK_INDICES = 1 << 12
 _GLOBAL_SEED = "PL_GLOBAL_SEED"
 
 
-class DeviceOptions(TypedDict, total=False):
-    batch_size: int | None
-    global_batch_size: int | None
-    seed: int | None
-    num_replicas: int | None
-    rank: int | None
-
-
-class BatchOptions(DeviceOptions, total=False):
-    """The keywords that every sampler takes; `GlobalBatchSampler` explains them."""
-
-    steps_per_epoch: int | None
+def global_seed() -> int:
+    """That of Lightning's `seed_everything`, or 0."""
+    return int(os.environ.get(_GLOBAL_SEED, 0))
 
 
 class GlobalBatchSampler(Sampler[list[int]], ABC):
@@ -66,6 +59,9 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     feedback: Feedback | None = None
     route = Route()
     """How `report_losses` reaches the other ranks. A framework's adapter sets it."""
+
+    lengths: Ints | None = None
+    """Each sample's, if batches are made of similar ones."""
 
     drop_last = False
     """With this, Lightning's attempt to rebuild a DataLoader around it ends up in `__new__`."""
@@ -102,7 +98,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         within_limit("samples", size, "Split the data.")
         self.size, self.seed_is_given = int(size), seed is not None
         self._seed_may_differ = seed is None and _GLOBAL_SEED in os.environ
-        seed = int(os.environ.get(_GLOBAL_SEED, 0)) if seed is None else seed
+        seed = global_seed() if seed is None else seed
         self.seed, self._reshuffles = whole_number("seed", seed, least=0), True
         self._ranks = Ranks.resolve(num_replicas, rank)
         self.num_replicas, self.rank = self._ranks.num_replicas, self._ranks.rank
@@ -215,6 +211,15 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """Where Lightning and Fabric call `set_epoch` on a plain DataLoader's batch sampler."""
         return SimpleNamespace(set_epoch=self.cursor.suggest_epoch)
 
+    def copy_at_epoch_start(self) -> Self:
+        """One to look at, so that training does not notice."""
+        self.wait_for_losses()  # A gather in progress cannot be copied.
+        group = self.route.group  # Nor can a process group.
+        sampler = copy.deepcopy(self, {id(group): group})
+        sampler.agree_on_seed(sampler.seed)  # The other ranks may not be reading.
+        sampler.cursor.seek(sampler.epoch, 0)
+        return sampler
+
     def _before_jump(self, epoch: int, step: int) -> None:
         """For what has to stay in step with the cursor."""
         self.batch_orders.clear()
@@ -260,7 +265,16 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     def make_dealer(self) -> Dealer:
         return Dealer(self.epoch_shape(), self.num_replicas, self.bundle, self.shuffles_batches)
 
-    def global_batches(self, start: int, stop: int) -> Ints:
+    @property
+    def draws_a_step(self) -> float:
+        """Over all ranks, and on average if it varies."""
+        return self.global_batch_size
+
+    def size_of_step(self, step: int) -> int:
+        """The samples in this rank's batch."""
+        return self.batch_size
+
+    def global_batches(self, start: int, stop: int) -> Any:
         """Whole global batches of the current epoch, for steps within one block."""
         steps = np.arange(start, stop)[:, None]
         return self.draw(self.epoch, steps, np.arange(self.global_batch_size) + 0 * steps)
@@ -342,6 +356,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
             "reshuffles": self._reshuffles,
             "epochs": self.epochs,
             "run_steps": self.length.steps,
+            "run_span": [self.length.batches, self.length.total],
             "epoch": self.epoch,
             "step": self.step,
         }
@@ -365,7 +380,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self.agree_on_seed(saved["seed"])
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        self.length = RunLength(state["epochs"], state["run_steps"])
+        self.length = RunLength(state["epochs"], state["run_steps"], *state.get("run_span", ()))
         self._reshuffles = state["reshuffles"]
         self._forget_plans()
         self.cursor.restore(state["epoch"], state["step"])

@@ -7,9 +7,12 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Floats
 from lightning_sampling.engine.plans import BatchPlan
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Stream
 from lightning_sampling.labels.finding import find_multilabels
 from lightning_sampling.labels.multilabel import cbgs_factors
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import BatchOptions, with_columns
+from lightning_sampling.samplers.planned import PlannedSampler
 from lightning_sampling.samplers.stratified import StratifiedSampler
 from lightning_sampling.samplers.weighted import GroupedWeights, resolve_groups
 
@@ -35,7 +38,7 @@ class CBGSSampler(StratifiedSampler):
         **options: Unpack[BatchOptions],
     ) -> None:
         labels = find_multilabels(data, ignore)
-        super().__init__(labels.strata(), len(labels), **options)
+        super().__init__(labels.strata(), len(labels), **with_columns(options, data))
         self.classes, self._fingerprint = labels.tags.classes, labels.fingerprint
         self._groups = resolve_groups(groups, data, len(labels))
         if self._groups is None:
@@ -51,6 +54,10 @@ class CBGSSampler(StratifiedSampler):
         return (
             super().make_plan() if self._groups is None else self._weights.plan(self.epoch_shape())
         )
+
+    def endless_stream(self) -> tuple[Stream, Strata]:
+        is_mixed = self._groups is None
+        return super().endless_stream() if is_mixed else PlannedSampler.endless_stream(self)
 
     def class_probabilities(self) -> Floats:
         """The chance that a draw is made for each class, in the order of `classes`."""

@@ -13,11 +13,11 @@ from lightning_sampling.feedback.protocol import paired
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.labels.ignoring import ignored_classes
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import StratumOptions, with_columns
 from lightning_sampling.samplers.stratified import StratifiedSampler
 
 
-class ClassOptions(BatchOptions, total=False):
+class ClassOptions(StratumOptions, total=False):
     ignore: Collection[Any] | None
 
 
@@ -28,11 +28,11 @@ class ClassSampler(StratifiedSampler):
     """
 
     def __init__(
-        self, data: Any, *, ignore: Collection[Any] | None = None, **options: Unpack[BatchOptions]
+        self, data: Any, *, ignore: Collection[Any] | None = None, **options: Unpack[StratumOptions]
     ) -> None:
         labels = find_labels(data)
         self.is_ignored = ignored_classes(labels, ignore)
-        super().__init__(self._stratify(labels), len(labels), **options)
+        super().__init__(self._stratify(labels), len(labels), **with_columns(options, data))
         self.classes, self.class_names = labels.classes, labels.class_names
         self.class_counts = labels.counts
         self.labels_fingerprint = labels.fingerprint

@@ -1,8 +1,7 @@
 """Sampling from many sources, after LoFTR (Sun et al., CVPR 2021)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from numbers import Number
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,25 +9,38 @@ from torch.utils.data import ConcatDataset, Dataset
 
 from lightning_sampling.engine.arrays import Floats, Ints, checksum
 from lightning_sampling.engine.dealing import Shape
+from lightning_sampling.engine.length import RunLength
 from lightning_sampling.engine.plans import BatchPlan, RepeatedPlan, SourcesPlan
-from lightning_sampling.engine.quotas import normalised
+from lightning_sampling.engine.schedules import ScheduleLike, needs_length
+from lightning_sampling.engine.stages import Stages, capping_factors
 from lightning_sampling.engine.strata import Strata
-from lightning_sampling.engine.streams import Independent, Turns
+from lightning_sampling.engine.streams import Independent, Stream
 from lightning_sampling.errors import (
     MissingColumnError,
     SamplingError,
-    exactly_one,
-    listing,
-    number,
+    positive_number,
     whole_number,
 )
-from lightning_sampling.labels.encoding import weights_by_name
 from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.labels.views import unwrapped
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import StratumOptions, with_columns
+from lightning_sampling.samplers.source_mix import PerSource, SourceMix
 from lightning_sampling.samplers.stratified import StratifiedSampler
 
-PerSource = float | Sequence[float] | Mapping[Any, float]
+_IN_ORDER = "an epoch in order has no mix in its batches"
+_SAME_DRAWS = "each pass must make the same draws, in a new order"
+_CLASHES = {
+    ("shuffle=False", "bucket_by"): "regrouped batches come in a shuffled order",
+    ("shuffle=False", "within"): "turns would undo the order",
+    ("shuffle=False", "a schedule"): _IN_ORDER,
+    ("repeat", "a schedule"): _SAME_DRAWS,
+    ("repeat", "within"): _SAME_DRAWS,
+    ("repeat", "max_tokens"): _SAME_DRAWS,
+    ("replacement", "within"): "independent draws take no turns",
+    ("replacement", "max_tokens"): "a token budget takes a source's samples in turn",
+    ("samples_per_subset", "max_repeats"): "a quota already says how often a source is seen",
+    ("max_tokens", "max_repeats"): "the run's number of draws is not known in advance",
+}
 
 
 class ConcatSampler(StratifiedSampler):
@@ -39,8 +51,11 @@ class ConcatSampler(StratifiedSampler):
             whose `sources` attribute gives each sample's source.
         samples_per_subset: draws from each source an epoch: one number, a list or a mapping. The
             epoch is rounded up to whole batches, and the extra draws rotate over the sources.
-        weights: each source's share of every batch, by position or by name.
-        power: shares in proportion to `size ** power`.
+        weights: each source's share of every batch, by position or by name; or `Stages` of them.
+        power: shares in proportion to `size ** power`. It may be a schedule, or `Stages`.
+        max_repeats: no source is seen more often than this in the run; the rest share the surplus.
+            Alone, it caps equal shares.
+        epochs: the length of the run. The DataModule takes it from the Trainer.
         replacement: draw independently within a source, which gives up even coverage.
         shuffle: if false, an epoch goes through the sources in order.
         repeat: passes over the same draws in each epoch, each shuffled anew.
@@ -50,8 +65,6 @@ class ConcatSampler(StratifiedSampler):
     [1, 1, 1, 1]
     """
 
-    constant_shares = True
-
     def __init__(
         self,
         data: Any,
@@ -60,42 +73,104 @@ class ConcatSampler(StratifiedSampler):
         shuffle: bool = True,
         repeat: int = 1,
         *,
-        weights: PerSource | None = None,
-        power: float | None = None,
-        **options: Unpack[BatchOptions],
+        weights: PerSource | Stages | None = None,
+        power: ScheduleLike | None = None,
+        max_repeats: float | None = None,
+        epochs: int | None = None,
+        **options: Unpack[StratumOptions],
     ) -> None:
         self.names, strata = _sources(data)
-        self.weights = _source_weights(self.names, strata.sizes, samples_per_subset, weights, power)
-        if (empty := np.flatnonzero((strata.sizes == 0) & (self.weights > 0))).size:
-            names = listing(self.names[index] for index in empty)
-            raise SamplingError(f"The source {names} is empty. Remove it, or give it a share of 0.")
-        super().__init__(strata, int(strata.sizes.sum()), **options)
-        normalised(self.weights, len(strata), "ConcatSampler")  # Refuses shares that are all 0.
+        if max_repeats is not None and samples_per_subset is None and weights is None:
+            power = 0 if power is None else power
+        self._mix = SourceMix(self.names, strata.sizes, samples_per_subset, weights, power)
+        self.max_repeats = max_repeats and positive_number("max_repeats", max_repeats)
+        self.constant_shares, self.stages = self._mix.is_constant, self._mix.stages
+        super().__init__(strata, int(strata.sizes.sum()), **with_columns(options, data))
         self.replacement, self.shuffles_batches = bool(replacement), bool(shuffle)
         self.repeat, self.power = whole_number("repeat", repeat), power
         self.by_quota = samples_per_subset is not None and not options.get("steps_per_epoch")
-        one_pass = (
-            -(-int(self.weights.sum()) // self.global_batch_size) if self.by_quota else len(self)
-        )
-        self.set_default_steps(one_pass * self.repeat)
+        self._refuse_clashes(samples_per_subset is not None)
+        self._caps: tuple[RunLength, Floats] | None = None
+        if self.by_quota or self.repeat > 1:
+            one_pass = -(-int(self.weights.sum()) // self.global_batch_size)
+            self.set_default_steps((one_pass if self.by_quota else len(self)) * self.repeat)
         if len(self) % self.repeat:
             raise SamplingError(
                 f"steps_per_epoch={len(self)} must be a multiple of repeat={repeat}."
             )
+        self.epochs = None if epochs is None else whole_number("epochs", epochs)
+
+    def _refuse_clashes(self, has_quotas: bool) -> None:
+        in_use = {
+            "shuffle=False": not self.shuffles_batches,
+            "repeat": self.repeat > 1,
+            "replacement": self.replacement,
+            "samples_per_subset": has_quotas,
+            "bucket_by": self.lengths is not None,
+            "max_tokens": self.budget is not None,
+            "within": self.tree is not None,
+            "max_repeats": self.max_repeats is not None,
+            "a schedule": not self.constant_shares,
+        }
+        for (one, other), reason in _CLASHES.items():
+            if in_use[one] and in_use[other]:
+                raise SamplingError(f"Give {one} or {other}, not both: {reason}.")
+
+    @property
+    def weights(self) -> Floats:
+        """Those at the start of the run, before any cap."""
+        return self._mix.at(0, self.epochs or 2)
+
+    @property
+    def follows_a_curve(self) -> bool:
+        return self._mix.follows_a_curve
 
     def shares(self, epoch: int) -> Floats:
-        return self.weights
+        weights = self._mix.at(epoch, self.epochs)
+        return weights if self.max_repeats is None else weights * self._capping(self.max_repeats)
+
+    def sources_of(self, indices: Ints) -> Ints:
+        """Positions in `names`."""
+        if self.strata.members is None:
+            return self.strata.starts.searchsorted(indices, side="right") - 1
+        return self.strata.codes[indices].astype(np.int64)
+
+    def _capping(self, repeats: float) -> Floats:
+        if self._caps is None or self._caps[0] != self.length:
+            mixes, steps = zip(*self._mixes_of_run(), strict=True)
+            draws, most = np.array(steps) * self.global_batch_size, repeats * self.strata.sizes
+            # A running count is off by under a sample for each level of the quotas' tree.
+            spare = max(most.sum() - draws.sum(), 0) / len(most)
+            margin = np.minimum(min(np.log2(len(most)) / 2 - 0.5, spare / 2), most / 2).clip(0)
+            self._caps = self.length, capping_factors(np.array(mixes), draws, most - margin)
+        return self._caps[1]
+
+    def _mixes_of_run(self) -> Iterator[tuple[Floats, int]]:
+        """The weights of each stretch of steps, and its length."""
+        batches, total = self.length.span(len(self))
+        if total is None:
+            raise needs_length("max_repeats")
+        if self.constant_shares:
+            yield self.weights, total
+        for epoch in range(0 if self.constant_shares else -(-total // batches)):
+            step, end = 0, min(batches, total - epoch * batches)
+            while step < end:
+                start, step = step, min(self._next_change(epoch, step), end)
+                yield self._mix.at(self._moment(epoch, start), self.epochs), step - start
 
     def make_plan(self) -> BatchPlan:
-        return self._plan_for(self.epoch_shape())
+        return self._plan_for(self.epoch_shape()) if self.constant_shares else super().make_plan()
+
+    def make_stream(self, shape: Shape) -> Stream:
+        return (
+            Independent(self.strata, shape.seed) if self.replacement else super().make_stream(shape)
+        )
 
     def _plan_for(self, whole: Shape) -> BatchPlan:
         shape = replace(whole, steps=whole.steps // self.repeat)
-        stream = (
-            Independent(self.strata, shape.seed) if self.replacement else Turns(self.strata, shape)
-        )
+        stream, weights = self.make_stream(shape), self.shares(0)
         passes = [
-            SourcesPlan(stream, shape, self.weights, self.by_quota, self.shuffles_batches, number)
+            SourcesPlan(stream, shape, weights, self.by_quota, self.shuffles_batches, number)
             for number in range(self.repeat)
         ]
         return passes[0] if self.repeat == 1 else RepeatedPlan(stream, passes, shape.steps)
@@ -104,39 +179,12 @@ class ConcatSampler(StratifiedSampler):
         return {
             "source sizes": checksum(self.strata.sizes),
             "source members": self.strata.members is not None and checksum(self.strata.members),
-            "source shares": checksum(self.weights),
+            "source shares": str(self._mix),
             "replacement": self.replacement,
             "shuffle": self.shuffles_batches,
             "repeat": self.repeat,
+            "max_repeats": self.max_repeats,
         }
-
-
-def _source_weights(
-    names: Sequence[str],
-    sizes: Ints,
-    samples_per_subset: PerSource | None,
-    weights: PerSource | None,
-    power: float | None,
-) -> Floats:
-    """One weight a source, from whichever of the three options was given."""
-    exactly_one(samples_per_subset=samples_per_subset, weights=weights, power=power)
-    if power is not None:
-        return np.where(sizes > 0, (sizes / max(sizes.max(), 1)) ** number("power", power), 0)
-    if weights is not None:
-        return per_source("weights", weights, names)
-    quota = per_source("samples_per_subset", samples_per_subset, names)
-    if (quota % 1).any():
-        raise SamplingError(f"samples_per_subset={samples_per_subset!r} must hold whole numbers.")
-    return quota
-
-
-def per_source(option: str, given: Any, names: Sequence[str]) -> Floats:
-    if isinstance(given, Mapping):
-        return weights_by_name(option, given, range(len(names)), names)
-    values = [given] * len(names) if isinstance(given, Number | str) else list(given)
-    if len(values) != len(names):
-        raise SamplingError(f"{option} has {len(values)} values for {len(names)} sources.")
-    return np.array([number(option, value) for value in values])
 
 
 def _sources(data: Any) -> tuple[list[str], Strata]:

@@ -16,13 +16,14 @@ import pickle
 import random
 import tracemalloc
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from unittest import SkipTest
 
 import numpy as np
 import torch
 
-from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.engine.arrays import Array, Ints
+from lightning_sampling.engine.levels import Tree
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Independent
 from lightning_sampling.engine.weights import Weighted
@@ -49,7 +50,7 @@ def _train(*ranks: GlobalBatchSampler) -> Iterator[tuple[list[int], ...]]:
     """One pass of all ranks in step, each told of the losses of all."""
     for batches in zip(*ranks, strict=True):
         for sampler in ranks if ranks[0].feedback else ():
-            sampler.report_losses(np.ravel(batches) * 7 % 11 / 4)
+            sampler.report_losses(np.concatenate(batches) * 7 % 11 / 4)
             is_validated = sampler.loss_source == "validation" and sampler.step == len(sampler)
             if is_validated and isinstance(sampler, ClassSampler):
                 sampler.report_validation(np.arange(len(sampler.classes)) % 3 / 2, sampler.classes)
@@ -99,6 +100,9 @@ def check_even_coverage(make: Make, global_batch_size: int) -> None:
     stratum = _stratum_of_samples(sampler)
     if isinstance(_stream_of(sampler), Independent):
         raise SkipTest("it draws with replacement")
+    if (tree := getattr(sampler, "tree", None)) is not None:
+        _check_levels(sampler, tree)
+        return
     passes = getattr(sampler, "repeat", 1)
     uses = np.zeros(sampler.size)
     for _ in range(_EPOCHS):
@@ -108,6 +112,18 @@ def check_even_coverage(make: Make, global_batch_size: int) -> None:
             assert np.ptp(uses[members]) <= 1, "members of a stratum did not take turns"
             if now[members].sum() <= members.sum() and sampler.feedback is None:
                 assert now[members].max() <= 1, "a sample was repeated needlessly"
+
+
+def _check_levels(sampler: GlobalBatchSampler, tree: Tree) -> None:
+    """With `within`, the same holds at each level whose values have equal weights."""
+    total = np.zeros(sampler.size)
+    for _ in range(_EPOCHS):
+        total += np.bincount(np.ravel(list(_train(sampler))), minlength=sampler.size)
+        uses: Array = total
+        for level, weights in zip(tree.levels[::-1], tree.weights[::-1], strict=True):
+            for parent in np.flatnonzero(level.sizes) if weights is None else ():
+                assert np.ptp(uses[level.codes == parent]) <= 1, "a level's values took no turns"
+            uses = np.bincount(level.codes, uses, len(level))
 
 
 def check_one_length(make: Make, global_batch_size: int) -> None:
@@ -215,6 +231,57 @@ CHECKS = (
     check_draws_vary,
     check_probabilities,
 )
+
+
+def check_token_budget(make: Make, max_tokens: int) -> None:
+    """With `max_tokens`: each rank takes `len()` batches within it, and the shares hold."""
+    for replicas in (1, 3):
+        ranks = [
+            make(max_tokens=max_tokens, num_replicas=replicas, rank=r) for r in range(replicas)
+        ]
+        sampler, lengths = ranks[0], np.asarray(ranks[0].lengths)
+        expected, drawn = np.zeros((2, sampler.size))
+        for _ in range(_EPOCHS):
+            for step, batches in enumerate(_train(*ranks)):
+                sizes = [len(batch) * lengths[batch].max(initial=0) for batch in batches]
+                assert 0 < min(sizes) <= max(sizes) <= max_tokens, "a batch is empty or too large"
+                expected += sampler.draw_probabilities(step, slice(None)) * sum(map(len, batches))
+                np.add.at(drawn, np.concatenate(batches), 1)
+            assert sampler.step == len(sampler), "the epoch has another length"
+        assert (np.abs(drawn - expected) <= 3 + 3 * np.sqrt(expected)).all(), "shares were missed"
+
+
+def check_token_resume(make: Make, max_tokens: int) -> None:
+    """With `max_tokens`: a resume is exact, and on other ranks it skips and repeats nothing."""
+
+    def ranks_of(replicas: int, state: bytes = b"") -> list[GlobalBatchSampler]:
+        ranks = [
+            make(max_tokens=max_tokens, num_replicas=replicas, rank=r) for r in range(replicas)
+        ]
+        for sampler in ranks if state else ():
+            sampler.load_state_dict(torch.load(io.BytesIO(state), weights_only=True))
+        return ranks
+
+    ranks, steps, states = ranks_of(2), [], []
+    for _ in range(_EPOCHS):
+        for batches in _train(*ranks):
+            steps.append(batches)
+            torch.save(ranks[0].state_dict(), file := io.BytesIO())
+            states.append(file.getvalue())
+    length = len(ranks[0])
+    for done in {0, length // 2, length - 1, length}:
+        resumed = ranks_of(2, states[done])
+        following = [*_train(*resumed), *_train(*resumed)][:length]
+        assert following == steps[done + 1 :][: len(following)], f"wrong after step {done + 1}"
+        # What was planned already comes first, whatever the number of ranks.
+        planned = [*chain(*steps[done + 1 : ranks[0].block_end(done % length, length)])]
+        for others in (ranks_of(1, states[done]), ranks_of(3, states[done])):
+            batches = tuple(chain(*_train(*others), *_train(*others), *_train(*others)))
+            assert list(batches[: len(planned)]) == planned, "batches were skipped or repeated"
+
+
+TOKEN_CHECKS = (check_token_budget, check_token_resume)
+"""For a `make` that has `bucket_by`. They take `max_tokens` in place of a batch size."""
 
 
 def check_sampler(make: Make, global_batch_size: int = 12) -> None:

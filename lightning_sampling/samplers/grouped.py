@@ -6,7 +6,7 @@ from lightning_sampling.engine.plans import BatchPlan, GroupedPlan, whole_batche
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Turns
 from lightning_sampling.labels.finding import find_groups
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import BatchOptions, with_columns
 from lightning_sampling.samplers.planned import PlannedSampler
 
 
@@ -24,7 +24,7 @@ class GroupSampler(PlannedSampler):
 
     def __init__(self, groups: Any, **options: Unpack[BatchOptions]) -> None:
         found = find_groups(groups)
-        super().__init__(len(found), **options)
+        super().__init__(len(found), **with_columns(options, groups))
         self.strata = Strata.from_codes(found.codes, len(found.classes))
         self._fingerprint = found.fingerprint
         self._batches_of_group = whole_batches(self.strata.sizes, self.global_batch_size)

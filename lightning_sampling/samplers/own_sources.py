@@ -64,6 +64,7 @@ class OwnSourcesSampler(ConcatSampler):
             rank=whole.rank,
         )
         self._settings = whole.settings() | {"samples": whole.size, "devices": self.num_replicas}
+        self._numbers = np.array([portion.source for portion in portions])
         del self._settings["source members"]
 
     def make_plan(self) -> BatchPlan:
@@ -72,6 +73,10 @@ class OwnSourcesSampler(ConcatSampler):
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
         return super().draw(epoch, steps, slots // self.num_replicas)
+
+    def sources_of(self, indices: Ints) -> Ints:
+        numbers: Ints = self._numbers[super().sources_of(indices)]
+        return numbers
 
     def importance_weights(self, step: int, indices: Ints) -> Floats:
         part_of_data = self.size / self._settings["samples"]

@@ -131,7 +131,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
             self._forget_plans()
 
     def _prior_in(self, epoch: int) -> Floats:
-        moment = epoch, getattr(epoch, "part", None), self.length
+        moment = epoch, getattr(epoch, "part", None), getattr(epoch, "progress", None), self.length
         if self._prior is None or self._prior[0] != moment:
             prior = self.shares(epoch)
             self._prior = moment, prior / prior.sum()

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from lightning_sampling.labels.finding import find_multilabels
 from lightning_sampling.labels.multilabel import repeat_factors
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import BatchOptions, with_columns
 from lightning_sampling.samplers.weighted import WeightedSampler, resolve_groups
 
 
@@ -33,4 +33,5 @@ class RepeatFactorSampler(WeightedSampler):
         **options: Unpack[BatchOptions],
     ) -> None:
         factors = repeat_factors(find_multilabels(data, ignore), threshold, rounding, unlabelled)
-        super().__init__(factors, groups=resolve_groups(groups, data, len(factors)), **options)
+        found = resolve_groups(groups, data, len(factors))
+        super().__init__(factors, groups=found, **with_columns(options, data))

@@ -6,9 +6,9 @@ import numpy as np
 
 from lightning_sampling.engine.plans import BatchPlan, OneStratumPlan
 from lightning_sampling.engine.strata import Strata
-from lightning_sampling.engine.streams import Turns
+from lightning_sampling.engine.streams import Laps, Stream, Turns
 from lightning_sampling.labels.finding import size_of
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import BatchOptions, with_columns
 from lightning_sampling.samplers.planned import PlannedSampler
 
 
@@ -22,9 +22,12 @@ class ShuffleSampler(PlannedSampler):
     shuffles_batches = False  # Its slots are in random order already.
 
     def __init__(self, data: Any, **options: Unpack[BatchOptions]) -> None:
-        super().__init__(size_of(data), **options)
+        super().__init__(size_of(data), **with_columns(options, data))
         self.strata = Strata(np.array([self.size]))
 
     def make_plan(self) -> BatchPlan:
         shape = self.epoch_shape()
         return OneStratumPlan(Turns(self.strata, shape), shape)
+
+    def endless_stream(self) -> tuple[Stream, Strata]:
+        return Laps(self.strata, self.key("blocks")), self.strata

@@ -77,7 +77,8 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 
 def check_state(state: Mapping[str, Any], fingerprint: Mapping[str, Any], replicas: int) -> None:
     saved = state["fingerprint"]
-    if (batch := saved["global_batch_size"]) != fingerprint["global_batch_size"]:
+    batch, own = saved["global_batch_size"], fingerprint["global_batch_size"]
+    if batch and own and batch != own:
         if batch % replicas:
             fix = f"Use a number of devices that divides {batch}, with global_batch_size={batch}."
         else:

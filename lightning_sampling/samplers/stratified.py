@@ -1,41 +1,71 @@
 """The base of most samplers: strata, and a share of every batch for each."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Array, Floats, Ints
+from lightning_sampling.engine.arrays import Array, Floats, Ints, checksum
+from lightning_sampling.engine.buckets import even_window, regrouped
+from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.length import RunLength
+from lightning_sampling.engine.levels import Levels, Tree
 from lightning_sampling.engine.plans import BatchPlan, MixedPlan
 from lightning_sampling.engine.quotas import normalised
 from lightning_sampling.engine.rounds import round_length
-from lightning_sampling.engine.schedules import Moment
-from lightning_sampling.engine.strata import Strata
-from lightning_sampling.engine.streams import Turns
-from lightning_sampling.errors import SamplingError, one_of, warn_about_data, whole_number
+from lightning_sampling.engine.schedules import Moment, needs_length
+from lightning_sampling.engine.stages import Stages
+from lightning_sampling.engine.strata import OverlappingStrata, Strata
+from lightning_sampling.engine.streams import Laps, Stream, Turns
+from lightning_sampling.errors import SamplingError, number, one_of, whole_number
 from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback, Losses
-from lightning_sampling.samplers.base import BatchOptions
-from lightning_sampling.samplers.planned import PlannedSampler
-from lightning_sampling.samplers.state import from_stored, to_stored
+from lightning_sampling.labels.encoding import Labels
+from lightning_sampling.samplers.options import BatchOptions, read_levels
+from lightning_sampling.samplers.planned import MOVING_BUCKET_STEPS, PlannedSampler
 
 _DEFAULT_UPDATE_EVERY = 8
 _PARTS_OF_A_LONE_EPOCH = 100
 
 
 class StratifiedSampler(PlannedSampler):
-    """Gives each stratum its share of every batch. A subclass only writes `shares`."""
+    """Gives each stratum its share of every batch. A subclass only writes `shares`.
+
+    Args:
+        within: a value for each sample, such as its patient, or a list of such levels. Below each
+            stratum, a level's values take turns, and then their samples do.
+        within_power: a value is drawn in proportion to its number of samples to this power.
+    """
 
     constant_shares = False
     """Set this if `shares` ignores the epoch, and earlier epochs need not be counted through."""
     left_out: Array | None = None
     """True for the strata that are never drawn, whatever their `shares`."""
 
-    def __init__(self, strata: Strata, size: int, **options: Unpack[BatchOptions]) -> None:
+    stages: Sequence[Stages] = ()
+    """Those that `shares` follows, so that they change at their exact steps."""
+
+    def __init__(
+        self,
+        strata: Strata,
+        size: int,
+        *,
+        within: Any = None,
+        within_power: float = 0,
+        **options: Unpack[BatchOptions],
+    ) -> None:
         super().__init__(size, **options)
         self.strata = strata
+        self.tree: Tree | None = None
+        self._level_settings: dict[str, Any] = {}
+        if within is not None:
+            self._add_levels(read_levels(within, size), number("within_power", within_power))
+        elif within_power:
+            raise SamplingError("within_power needs within, the values that it weighs.")
+        self._changes: tuple[int, list[int]] | None = None
         one_round = round_length(len(strata), self.global_batch_size)
         self.block_steps = max(1, self.block_steps // one_round) * one_round
 
@@ -50,24 +80,58 @@ class StratifiedSampler(PlannedSampler):
 
     def make_plan(self) -> BatchPlan:
         if self.feedback is not None:
-            dealer, every = self.make_dealer(), self.update_every
-            plan = AdaptivePlan(self.feedback, self._shares_at, self.strata, dealer, every)
+            regroup = None if self.lengths is None else partial(regrouped, self.lengths)
+            parts = self._shares_at, *self.endless_stream(), self.make_dealer()
+            plan = AdaptivePlan(self.feedback, *parts, self.update_every, regroup)
             plan.blocks.start_epoch(self.epoch, again=False)
             return plan
         shape, until = self.epoch_shape(), None if self.constant_shares else self.shares_until
-        return MixedPlan(Turns(self.strata, shape), shape, self._shares_at, until, self.bundle)
+        return MixedPlan(self.make_stream(shape), shape, self._shares_at, until, self.bundle)
+
+    def make_stream(self, shape: Shape) -> Stream:
+        return Turns(self.strata, shape) if self.tree is None else self.endless_stream()[0]
+
+    def endless_stream(self) -> tuple[Stream, Strata]:
+        key = self.key("blocks")
+        return Laps(self.strata, key) if self.tree is None else Levels(self.tree, key), self.strata
+
+    def _add_levels(self, levels: list[Labels], power: float) -> None:
+        if isinstance(self.strata, OverlappingStrata):
+            raise SamplingError("within needs each sample to be in one class or source alone.")
+        self.tree = Tree.of(self.strata, [level.codes for level in levels], power)
+        checksums = " ".join(checksum(level.codes) for level in levels)
+        self._level_settings = {"within": f"checksum {checksums}", "within_power": power}
 
     def shares_until(self, epoch: int, step: int) -> int:
-        if self.feedback is not None:
-            return min((step // self.update_every + 1) * self.update_every, len(self))
-        moment, steps = self._moment(epoch, step), self.length.steps
-        if not steps or not isinstance(moment, Moment) or moment.part == moment.parts - 1:
-            return len(self)
-        return -(-(moment.part + 1) * steps // moment.parts)
+        if plan := self.adaptive_plan:
+            return min((step // plan.update_every + 1) * plan.update_every, len(self))
+        return self._next_change(epoch, step)
+
+    def _next_change(self, epoch: int, step: int) -> int:
+        """The next step of the epoch at which a schedule moves, or its end."""
+        moment, steps, end = self._moment(epoch, step), self.length.steps, len(self)
+        if steps and isinstance(moment, Moment) and moment.part < moment.parts - 1:
+            end = -(-(moment.part + 1) * steps // moment.parts)
+        return min(end, step + self._stage_at(epoch, step)[1]) if self.stages else end
+
+    def _stage_at(self, epoch: int, step: int) -> tuple[float, int]:
+        """The progress of the run that stands for a step's stage, and the steps left in that."""
+        batches, total = self.length.span(len(self))
+        if total is None:
+            raise needs_length("Stages")
+        if self._changes is None or self._changes[0] != total:
+            each = (stages.changes(total) for stages in self.stages)
+            self._changes = total, sorted({total}.union(*each))
+        changes, now = self._changes[1], epoch * batches + min(step, batches - 1)
+        if now >= total:
+            return 1, len(self)
+        start, stop = changes[(at := bisect_right(changes, now)) - 1 : at + 1]
+        ends_in_this_epoch = stop < (epoch + 1) * batches
+        return (start + stop) / 2 / total, stop - now if ends_in_this_epoch else len(self)
 
     def stratum_probabilities(self) -> Floats:
         """With all feedback so far; without feedback, the mean over this epoch."""
-        if self.feedback is not None:
+        if self.adaptive_plan:
             self.wait_for_losses()
             return self._shares_at(self.epoch, self.step)
         step, mean = 0, np.zeros(1)
@@ -77,10 +141,11 @@ class StratifiedSampler(PlannedSampler):
         return mean
 
     def _moment(self, epoch: int, step: int) -> int:
+        progress = self._stage_at(epoch, step)[0] if self.stages else 0
         if epoch or not (steps := self.length.steps) or not self.follows_a_curve:
-            return epoch
+            return Moment(epoch, progress=progress) if self.stages else epoch
         parts = min(steps, _PARTS_OF_A_LONE_EPOCH)
-        return Moment(epoch, min(step * parts // steps, parts - 1), parts)
+        return Moment(epoch, min(step * parts // steps, parts - 1), parts, progress)
 
     def _shares_at(self, epoch: int, step: int) -> Floats:
         shares = self._shares_with_feedback(self._moment(epoch, step))
@@ -100,12 +165,15 @@ class StratifiedSampler(PlannedSampler):
         """
         one_of("source", feedback.source, ("train", "validation"))
         self.feedback, self._update_every_is_set = feedback, update_every is not None
-        self._set_update_every(_DEFAULT_UPDATE_EVERY if update_every is None else update_every)
+        usual = _DEFAULT_UPDATE_EVERY
+        if self.lengths is not None:  # A block is then the window, too.
+            usual = even_window(len(self), self.bucket_window or MOVING_BUCKET_STEPS)
+        self._set_update_every(usual if update_every is None else update_every)
 
     @property
     def adaptive_plan(self) -> AdaptivePlan | None:
         if self.feedback is None:
-            return None
+            return self.token_plan
         if not isinstance(self.plan, AdaptivePlan) or self.bundle > 1:
             raise SamplingError(
                 f"The batches of this {type(self).__name__} cannot follow feedback."
@@ -120,52 +188,22 @@ class StratifiedSampler(PlannedSampler):
 
     def prepare(self, length: RunLength, prefetch: int) -> None:
         super().prepare(length, prefetch)
-        if (plan := self.adaptive_plan) and not self._update_every_is_set and not plan.blocks:
+        plan = self.feedback and self.adaptive_plan
+        if plan and not self._update_every_is_set and not plan.blocks:
             self._set_update_every(max(self.update_every, prefetch))
             plan.update_every = self.update_every
-
-    def state_dict(self) -> dict[str, Any]:
-        if not (plan := self.adaptive_plan):
-            return super().state_dict()
-        learned: dict[str, Any] = to_stored(plan.state_dict())
-        return super().state_dict() | learned | {"strata": self._stratum_names()}
-
-    def take_over(self, state: Mapping[str, Any], rows: Ints | None = None) -> None:
-        if (plan := self.adaptive_plan) and "feedback" in state:
-            names = state.get("strata") or self._stratum_names()[: len(state["blocks"]["used"])]
-            old = {name: position for position, name in enumerate(names)}
-            strata = np.array([old.get(name, -1) for name in self._stratum_names()])
-            size, numbers = state["fingerprint"]["samples"], np.arange(self.size)
-            samples = np.where(numbers < size, numbers, -1) if rows is None else rows
-            moves = {(len(old), len(strata)): strata, (size, self.size): samples}
-            state = {**state, **to_stored(plan.renumbered(from_stored(state), moves))}
-        super().take_over(state)
 
     def _stratum_names(self) -> list[str]:
         return list(map(str, range(len(self.strata))))
 
+    def fingerprint(self) -> dict[str, Any]:
+        return super().fingerprint() | self._level_settings
+
     def _restore(self, state: Mapping[str, Any]) -> None:
-        super()._restore(state)
         if self.feedback is not None and "feedback" in state:
             self.learn_from(self.feedback, state["update_every"])
-            assert self.adaptive_plan is not None
-            self.adaptive_plan.load_state_dict(from_stored(state))
+        super()._restore(state)
 
     def _set_update_every(self, steps: int) -> None:
         self.update_every = whole_number("update_every", steps)
         self.block_steps = self.max_prefetch = self.update_every
-
-    def set_length(self, length: RunLength) -> None:
-        plan = vars(self).get("plan")
-        super().set_length(length)
-        if isinstance(plan, AdaptivePlan):  # It reads the schedule as it goes.
-            self.plan = plan
-
-    def _before_jump(self, epoch: int, step: int) -> None:
-        if plan := self.adaptive_plan:
-            first_is_over = self.epoch == 0 < epoch and self.step >= len(self)
-            if first_is_over and not (plan.reported or plan.was_fed):
-                name = type(self).__name__
-                warn_about_data(f"{name} had no feedback for a whole epoch: see report_losses.")
-            plan.jump(epoch, step)
-        super()._before_jump(epoch, step)

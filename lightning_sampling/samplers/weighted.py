@@ -7,19 +7,22 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Array, checksum, count_codes
 from lightning_sampling.engine.dealing import Shape
-from lightning_sampling.engine.plans import BatchPlan, GroupedPlan, whole_batches
+from lightning_sampling.engine.plans import BatchPlan, Endless, GroupedPlan, whole_batches
 from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Stream
 from lightning_sampling.engine.weights import Weighted
-from lightning_sampling.errors import SamplingError
+from lightning_sampling.errors import SamplingError, number
+from lightning_sampling.labels.density import smoothed_density
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import (
     find_groups,
     find_labels,
+    find_numbers,
     find_weights,
     is_plain_values,
 )
 from lightning_sampling.labels.ignoring import ignored_classes
-from lightning_sampling.samplers.base import BatchOptions
+from lightning_sampling.samplers.options import BatchOptions, with_columns
 from lightning_sampling.samplers.planned import PlannedSampler
 
 
@@ -70,7 +73,7 @@ class WeightedSampler(PlannedSampler):
         **options: Unpack[BatchOptions],
     ) -> None:
         values = find_weights(weights)
-        super().__init__(len(values), **options)
+        super().__init__(len(values), **with_columns(options, weights))
         _check(values)
         self.replacement = bool(replacement)
         found = resolve_groups(groups, weights, self.size)
@@ -92,12 +95,42 @@ class WeightedSampler(PlannedSampler):
     ) -> Self:
         """Weigh each sample by one over the size of its class."""
         labels = find_labels(data)
-        return cls(
-            (~ignored_classes(labels, ignore) / labels.counts)[labels.codes], replacement, **options
-        )
+        weights = (~ignored_classes(labels, ignore) / labels.counts)[labels.codes]
+        return cls(weights, replacement, **with_columns(options, data))
+
+    @classmethod
+    def inverse_density(
+        cls,
+        data: Any,
+        power: float = 0.5,
+        bandwidth: float | None = None,
+        max_ratio: float = 100,
+        column: str | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> Self:
+        """For a continuous target: weigh each sample by its value's smoothed density to `-power`,
+        as Yang et al. (ICML 2021) weigh the loss.
+
+        Args:
+            data: the targets, or a dataset that has them as its labels or in `column`.
+            power: 1 makes all ranges of the target equally likely, and 0 changes nothing.
+            bandwidth: of the Gaussian kernel, in the target's unit; by default 1/25 of its spread.
+            max_ratio: the most that one weight may be over another, so that no outlier takes over.
+        """
+        density = smoothed_density(find_numbers(data, column), bandwidth)
+        weights = (density / density.max()) ** -number("power", power)
+        weights = np.minimum(weights, number("max_ratio", max_ratio, least=1))
+        return cls(weights, **with_columns(options, data))
 
     def make_plan(self) -> BatchPlan:
         return self._weights.plan(self.epoch_shape(), self.replacement)
+
+    def endless_stream(self) -> tuple[Stream, Strata]:
+        if self._settings["groups"] is not None:
+            return super().endless_stream()
+        shape = Shape(max(self._weights.steps(batch=1), 1), 1, self.seed)
+        stream = Endless(self._weights.plan(shape, self.replacement), shape.steps)
+        return stream, Strata(np.array([self.size]))
 
     def settings(self) -> dict[str, Any]:
         return self._settings

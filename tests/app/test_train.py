@@ -144,3 +144,25 @@ def test_a_set_without_positives_gets_no_score(tmp_path, capsys, last_positive, 
     assert metrics["test/balanced_accuracy"] is metrics["test/accuracy"] is None
     assert (metrics["val/average_precision"] is not None) == has_val
     assert "none of the test rows is '1'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "sampler=ratio sampler.within=patient",
+        "sampler=priority sampler.within=[patient] sampler.within_power=0.5",
+        "sampler=sqrt sampler.bucket_by=patient sampler.max_tokens=9000",
+    ],
+)
+def test_options_that_combine_have_keys(tmp_path, options):
+    data = (
+        *table(tmp_path, overlapping().assign(patient=np.arange(6000) // 60)),
+        "data.group=patient",
+    )
+    assert trained(tmp_path, *data, *options.split())["test/auroc"] > 0.85
+
+
+def test_stages_have_a_key(tmp_path):
+    stages = "sampler.ratio={_target_:lightning_sampling.Stages,stages:{0:3,0.5:1}}"
+    trained(tmp_path, "sampler=ratio", stages, epochs=2)
+    assert float(rows_of(tmp_path / "classes.csv")[0]["share drawn"]) == 0.625

@@ -51,6 +51,50 @@ CASES = {
 }
 
 
+def lengths(labels):
+    return 1 + np.arange(len(labels)) * 7 % 23 + 3 * (labels == 1)
+
+
+def patients(labels):
+    return np.sqrt(np.arange(len(labels))).astype(int)
+
+
+def with_options(name, **options):
+    def case(labels):
+        given = {key: make(labels) if callable(make) else make for key, make in options.items()}
+        return partial(CASES[name](labels), **given)
+
+    return case
+
+
+def staged(labels):
+    count = labels.max() + 1
+    return ls.Stages({0: [1] * count, 0.4: [*range(1, count + 1)], 0.5: [1] * count}, blend=True)
+
+
+CASES |= {
+    "staged ratio": lambda y: partial(ls.RatioSampler, y, ls.Stages({0: 5, 0.45: 1}), epochs=3),
+    "staged mix": with_options("balanced", mix=ls.Stages({0: 0, 0.5: 1}), epochs=3),
+    "staged weights": with_options("concat weights", weights=staged, epochs=3),
+    "concat schedule": with_options("concat power", power="linear", epochs=3),
+    "density": lambda y: partial(ls.WeightedSampler.inverse_density, lengths(y) ** 2),
+}
+LEVELLED = "ratio", "progressive", "pk", "priority", "concat quota", "staged weights"
+CASES |= {f"{name}, within": with_options(name, within=patients) for name in LEVELLED}
+CASES["two weighed levels"] = with_options(
+    "balanced", within=lambda y: [patients(y), lengths(y) % 3], within_power=0.5
+)
+CASES |= {
+    f"{name}, bucketed": with_options(name, bucket_by=lengths, bucket_window=6)
+    for name in CASES
+    if name.split()[-1] not in ("ordered", "mapping", "power", "sqrt", "schedule", "mix")
+}
+PACKED = (
+    "shuffle", "ratio", "progressive", "priority", "concat quota", "staged weights", "weighted",
+    "repeat factor", "cbgs multi-label", "priority, within", "two weighed levels",
+)  # fmt: skip
+
+
 def shuffled_labels(counts):
     return np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
 
@@ -61,7 +105,18 @@ def test_contract(name, check):
     check(CASES[name](shuffled_labels([120, 40, 19, 5, 1])), global_batch_size=12)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("check", contract.TOKEN_CHECKS)
+@pytest.mark.parametrize("window", [None, 4])
+@pytest.mark.parametrize("name", PACKED)
+def test_token_contract(name, window, check):
+    labels = shuffled_labels([120, 40, 19, 5, 1])
+    make = with_options(name, bucket_by=lengths, bucket_window=window)(labels)
+    check(make, max_tokens=60)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name.count(",") != 1 or "ratio" in name]
+)
 @given(
     counts=st.lists(st.integers(1, 30), min_size=2, max_size=40),
     half=st.integers(1, 15),

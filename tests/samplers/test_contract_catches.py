@@ -7,6 +7,7 @@ import pytest
 
 import lightning_sampling as ls
 from lightning_sampling.engine.shuffle import hashed, permute
+from lightning_sampling.engine.streams import Turns
 from lightning_sampling.samplers import contract
 
 LABELS = np.repeat([0, 1], [90, 30])
@@ -94,7 +95,32 @@ class ForgetsItsFeedback(ls.ClassSampler):
         return self.feedback.weights()
 
 
+class Overfills(ls.ShuffleSampler):
+    def __iter__(self):
+        return (batch + batch[:1] for batch in super().__iter__())
+
+
+class ForgetsItsWindow(ls.ShuffleSampler):
+    def load_state_dict(self, state):
+        super().load_state_dict(state | {"blocks": state["blocks"] | {"next": 0, "planned": {}}})
+
+
+class Unlevelled(ls.ClassBalancedSampler):
+    def make_stream(self, shape):
+        return Turns(self.strata, shape)
+
+
+def with_lengths(sampler):
+    def make(labels, **options):
+        return sampler(labels, bucket_by=1 + np.arange(len(labels)) % 5, **options)
+
+    return make
+
+
 BROKEN = [
+    (contract.check_token_budget, with_lengths(Overfills), "too large"),
+    (contract.check_token_resume, with_lengths(ForgetsItsWindow), "wrong after step"),
+    (contract.check_even_coverage, partial(Unlevelled, within=np.arange(120) < 9), "no turns"),
     (contract.check_exact_shares, Unbalanced, "a whole share was missed"),
     (contract.check_any_number_of_devices, SeedsByRank, "differ on 2 ranks"),
     (contract.check_fair_ranks, OneClassARank, "more than its part"),
@@ -118,7 +144,7 @@ def test_a_check_catches_its_fault(check, sampler, message):
 
 
 def test_every_check_has_a_broken_sampler():
-    assert {check for check, *_ in BROKEN} == set(contract.CHECKS)
+    assert {check for check, *_ in BROKEN} == {*contract.CHECKS, *contract.TOKEN_CHECKS}
 
 
 def test_always_sample_zero_fails_the_whole_suite():

@@ -28,3 +28,13 @@ def test_weighted_past_torchs_limit():
         3: 2,
         2**24 + 7: 6,
     }
+
+
+def test_rare_values_of_a_continuous_target_come_more_often():
+    targets = np.append(np.random.default_rng(0).normal(size=50_000), 1e9)
+    chances = ls.WeightedSampler.inverse_density(
+        targets, power=1, batch_size=8
+    ).sample_probabilities()
+    shares = np.histogram(targets, 8, (-2, 2), weights=chances)[0]
+    assert shares / shares.mean() == pytest.approx(1, abs=0.07)
+    assert chances[-1] / chances.min() == pytest.approx(100)

@@ -80,6 +80,7 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
     ) -> None:
         self.root, self.paths, self.transform = root, paths, transform
         self.targets, self.classes, self.mode = targets, classes, one_of("mode", mode, ("RGB", "L"))
+        self.columns: dict[str, Any] = {}
         self.white = None if white is None else positive_number("white", white)
 
     def __len__(self) -> int:

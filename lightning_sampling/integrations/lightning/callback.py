@@ -1,6 +1,6 @@
 """The callback that feeds the sampler, moves it across epochs, and keeps it in checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.data_state import (
@@ -25,12 +26,18 @@ from lightning_sampling.integrations.lightning.ranks import (
     check_samplers_agree,
     data_parallel_group,
 )
-from lightning_sampling.integrations.lightning.reported import ValidationLosses, per_sample_values
+from lightning_sampling.integrations.lightning.reported import (
+    ValidationLosses,
+    outputs_for,
+    per_sample_values,
+)
 from lightning_sampling.integrations.lightning.resuming import Progress, hand_over
+from lightning_sampling.integrations.lightning.several import SeveralLoaders
 from lightning_sampling.integrations.lightning.signals import HeldSignals
 from lightning_sampling.integrations.lightning.trainers import (
     datamodule_of,
     evaluation_loaders,
+    own_training_loaders,
     run_length,
     training_sampler,
 )
@@ -52,7 +59,8 @@ class SamplingCallback(Callback):
         self._signals: HeldSignals | None = None
         self._validates_in_step = False
         self._evaluation = ExitStack()
-        self._validation: ValidationLosses | None = None
+        self._validation: list[ValidationLosses] = []
+        self._several: SeveralLoaders | None = None
 
     @classmethod
     def attach(cls, trainer: Trainer) -> None:
@@ -64,6 +72,13 @@ class SamplingCallback(Callback):
             next((callback for callback in callbacks if isinstance(callback, cls)), None) or cls()
         )
         vars(trainer)["callbacks"] = [ours, *(other for other in callbacks if other is not ours)]
+
+    @property
+    def samplers(self) -> dict[str, GlobalBatchSampler]:
+        """Those that draw batches, by their loaders' names. Among several, `sampler` draws none."""
+        if self._several is not None:
+            return self._several.samplers
+        return {} if self.sampler is None else {"": self.sampler}
 
     # Checkpoints
 
@@ -94,6 +109,7 @@ class SamplingCallback(Callback):
             if sampler.epoch or sampler.step:
                 rows = None if self._rows is None else torch.from_numpy(self._rows)
                 checkpoint[CHECKPOINT_KEY] = sampler.state_dict() | {"loop": loop, "rows": rows}
+                checkpoint[CHECKPOINT_KEY] |= self._several.state_dict() if self._several else {}
 
     def _catch_up(self, trainer: Trainer) -> None:
         """A loader may attach this callback after Lightning has read the checkpoint."""
@@ -107,7 +123,7 @@ class SamplingCallback(Callback):
     # Training
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if training_sampler(trainer) is not None:
+        if own_training_loaders(trainer):
             self._signals = HeldSignals(trainer)
             fit_loop.call_between_steps(trainer, partial(self._between_steps, trainer))
         self._catch_up(trainer)
@@ -116,7 +132,7 @@ class SamplingCallback(Callback):
         self._follow(trainer, self._saved)
         if self.sampler is None:
             self._saved = None
-        elif self.sampler.loss_source == "validation" and not trainer.enable_validation:
+        elif _listening(self.samplers.values()) and not trainer.enable_validation:
             raise SamplingError(
                 "source='validation' needs a validation set and a validation_step, and "
                 "limit_val_batches above 0. Add them, or use source='train'."
@@ -153,14 +169,19 @@ class SamplingCallback(Callback):
     ) -> None:
         if (sampler := self.sampler) is None:
             return
-        sampler.cursor.commit(batch_idx)
+        if self._several is not None:
+            sampler.cursor.restore(sampler.epoch, batch_idx + 1)
+        for name, each in self.samplers.items():
+            each.cursor.commit(each.step if name else batch_idx)
         self._progress.owe(trainer, "validation")
         # Under manual optimisation, returning nothing is the norm and does not mean "skipped".
         first = trainer.fit_loop.total_batch_idx == 0 and not pl_module.automatic_optimization
-        wanted = sampler.loss_source == "train" and (bool(outputs) or first)
-        sampler.report_losses(
-            per_sample_values(outputs, sampler, "training_step") if wanted else None
-        )
+        for name, each in self.samplers.items():
+            values = None
+            if each.loss_source == "train" and (bool(outputs) or first):
+                own = outputs_for(name, outputs, (each.feedback or Feedback).output)
+                values = per_sample_values(own, each, "training_step")
+            each.report_losses(values)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._signals is not None:
@@ -182,10 +203,10 @@ class SamplingCallback(Callback):
         self._leave_fit(trainer)
 
     def _leave_fit(self, trainer: Trainer) -> None:
-        self._signals = self._validation = None
+        self._signals, self._validation = None, []
         fit_loop.stop_calling_between_steps(trainer)
-        if self.sampler is not None:
-            self.sampler.cursor.waits_for_commit = False
+        for sampler in self.samplers.values():
+            sampler.cursor.waits_for_commit = sampler.cursor.has_own_epochs = False
 
     def _resume(self, trainer: Trainer, is_mid_epoch: bool) -> bool:
         saved, self._saved = self._saved, None
@@ -208,15 +229,24 @@ class SamplingCallback(Callback):
 
     def _follow(self, trainer: Trainer, saved: Mapping[str, Any] | None = None) -> None:
         """Take up the current loader's sampler, and give it the saved state or its forerunner's."""
+        if (loaders := own_training_loaders(trainer)) and "" not in loaders:
+            self._several = self._several or SeveralLoaders()
+            self._several.follow(trainer, loaders, saved)
+            self.sampler = self._several.clock
+        else:
+            self._several = None
+            self._follow_one(trainer, saved)
+        for sampler in self.samplers.values():
+            sampler.route = Route(data_parallel_group(trainer), trainer.strategy.root_device)
+            sampler.cursor.waits_for_commit = True
+
+    def _follow_one(self, trainer: Trainer, saved: Mapping[str, Any] | None) -> None:
         old, new = self.sampler, training_sampler(trainer)
         if new is not None and (new is not old or saved is not None):
             check_samplers_agree(trainer, new)
             new.prepare(run_length(trainer, len(new)), prefetch=0)
             self._rows = hand_over(trainer, saved, old, self._rows)
-        self.sampler = sampler = training_sampler(trainer)
-        if sampler is not None:
-            sampler.route = Route(data_parallel_group(trainer), trainer.strategy.root_device)
-            sampler.cursor.waits_for_commit = True
+        self.sampler = training_sampler(trainer)
 
     # Evaluation
 
@@ -224,17 +254,17 @@ class SamplingCallback(Callback):
         self.on_test_start(trainer, pl_module)
         if trainer.state.fn != TrainerFn.FITTING:
             return
-        sampler = self.sampler
+        samplers: list[Any] = list(self.samplers.values())
         if trainer.sanity_checking:  # It only tests what is reported.
-            sampler = getattr(datamodule_of(trainer), "sampler", None)
-        elif sampler is not None:
-            sampler.wait_for_losses()  # No gather may end while validation forks its workers.
+            samplers = [getattr(datamodule_of(trainer), "sampler", None)]
+        elif samplers:
+            for sampler in samplers:
+                sampler.wait_for_losses()  # No gather may end while validation forks its workers.
             self._progress.start_validation(trainer)
         # Only our loaders are sure to give every rank as many batches.
         ours = all(isinstance(loader, EvaluationLoader) for loader in evaluation_loaders(trainer))
         self._validates_in_step = ours or trainer.world_size == 1
-        listens = isinstance(sampler, GlobalBatchSampler) and sampler.loss_source == "validation"
-        self._validation = ValidationLosses(trainer, sampler) if sampler and listens else None
+        self._validation = [ValidationLosses(trainer, each) for each in _listening(samplers)]
 
     def on_validation_batch_start(
         self,
@@ -256,15 +286,15 @@ class SamplingCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if self._validation is not None:
-            self._validation.add(outputs, batch_idx, dataloader_idx)
+        for losses in self._validation:
+            losses.add(outputs, batch_idx, dataloader_idx)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        validation, self._validation = self._validation, None
+        validation, self._validation = self._validation, []
         if trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking:
             self._progress.owe(trainer, "step end")
-            if validation is not None and not private.is_parting_validation(trainer):
-                validation.report()
+            for losses in () if private.is_parting_validation(trainer) else validation:
+                losses.report()
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # It stays open until training goes on, since later hooks may gather what was evaluated.
@@ -272,3 +302,9 @@ class SamplingCallback(Callback):
         self._evaluation.enter_context(UnevenShards(trainer))
 
     on_predict_start = on_test_start
+
+
+def _listening(samplers: Iterable[Any]) -> list[GlobalBatchSampler]:
+    """Those that feed on validation losses."""
+    ours = [sampler for sampler in samplers if isinstance(sampler, GlobalBatchSampler)]
+    return [sampler for sampler in ours if sampler.loss_source == "validation"]

@@ -5,23 +5,29 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from torch.utils.data import ConcatDataset
+
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.trainers import (
     check_rank,
     is_running,
+    own_training_loaders,
     rank_options,
     run_length,
     training_loaders,
-    training_sampler,
 )
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels, find_stored_labels, with_labels
+from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.loading.factory import SamplerFactory, build_sampler
 from lightning_sampling.loading.loaders import BatchLoader, OrderedLoader
 from lightning_sampling.loading.options import check_dataset
 from lightning_sampling.reporting.breakdown import Breakdown
 from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.concat import ConcatSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 from lightning_sampling.samplers.state import upgraded
 
@@ -82,6 +88,17 @@ class SamplingLoader(BatchLoader):
         is_numbered = all(isinstance(label, int) for label in found.labels.classes)
         return found if is_numbered else Breakdown.by_class(self.dataset)
 
+    def sources_of(self, indices: Ints) -> Ints:
+        if isinstance(self.sampler, ConcatSampler):
+            return self.sampler.sources_of(indices)
+        if isinstance(joined := unwrapped(self.dataset), ConcatDataset):
+            return np.searchsorted(joined.cumulative_sizes, indices, side="right")
+        return self._sources.codes[indices]
+
+    @cached_property
+    def _sources(self) -> Labels:
+        return find_labels(self.dataset, "sources")
+
     def __iter__(self) -> Iterator[Any]:
         if (fetch := private.current_fetch()) is not None and fetch.for_training:
             self.trainer = fetch.trainer  # Whether or not it was named.
@@ -118,7 +135,11 @@ class SamplingLoader(BatchLoader):
         """Whether a running Trainer trains on this sampler, or has yet to choose."""
         if (trainer := self.trainer) is None or not is_running(trainer):
             return False
-        return not training_loaders(trainer) or training_sampler(trainer) is self.sampler
+        return not training_loaders(trainer) or self._is_trained_by(trainer)
+
+    def _is_trained_by(self, trainer: "Trainer") -> bool:
+        loaders = own_training_loaders(trainer).values()
+        return any(loader.batch_sampler is self.sampler for loader in loaders)
 
     def _join(self, trainer: Any) -> None:
         if trainer.overfit_batches:
@@ -132,13 +153,16 @@ class SamplingLoader(BatchLoader):
     def _training_pass(self, trainer: "Trainer") -> Iterator[Any]:
         # A generator: after a resume, Lightning calls iter() before it sets the epoch.
         self._join(trainer)
-        if training_sampler(trainer) is not self.sampler:
+        if not self._is_trained_by(trainer):
             raise SamplingError(
                 "What wraps this SamplingLoader hides its sampler from the Trainer. Return the "
                 "loader itself, or give the wrapper its `batch_sampler` as an attribute."
             )
-        self.sampler.cursor.seek(trainer.current_epoch, private.batches_done(trainer))
-        yield from self.main_pass(int(min(len(self), trainer.num_training_batches)))
+        if self.sampler.cursor.has_own_epochs:
+            yield from self.running_pass()
+        else:
+            self.sampler.cursor.seek(trainer.current_epoch, private.batches_done(trainer))
+            yield from self.main_pass(int(min(len(self), trainer.num_training_batches)))
 
 
 class EvaluationLoader(OrderedLoader):

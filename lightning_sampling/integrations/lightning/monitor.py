@@ -1,21 +1,33 @@
 """Log what the sampler aimed for and what it drew."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.integrations.lightning.trainers import training_loaders, training_sampler
+from lightning_sampling.feedback.protocol import Feedback
+from lightning_sampling.integrations.lightning.ranks import gather_objects
+from lightning_sampling.integrations.lightning.reported import outputs_for
+from lightning_sampling.integrations.lightning.trainers import (
+    own_training_loaders,
+)
 from lightning_sampling.reporting.breakdown import Breakdown
 from lightning_sampling.reporting.history import History, Tally
+from lightning_sampling.reporting.losses import LossTotals, mean_losses
+from lightning_sampling.samplers.own_sources import OwnSourcesSampler
 
 
 class SamplingMonitor(Callback):
     """Send each epoch's target and drawn shares, coverage and difficulty to the Trainer's loggers.
 
     Keys look like `sampler/drawn_share/<class>`. Coverage is the part of a class seen so far.
-    Rank 0 recomputes the global batches, so ranks exchange nothing.
+    Rank 0 recomputes the global batches. If steps return "per_sample_loss", the ranks add up each
+    class's or source's loss once an epoch. Among several loaders, keys begin with the loader's
+    name, and follow its own epochs.
 
     Args:
         max_classes: log at most this many classes, spread from the commonest to the rarest.
@@ -25,43 +37,92 @@ class SamplingMonitor(Callback):
 
     def __init__(self, max_classes: int = 20, by_class: bool = False) -> None:
         self.max_classes, self.by_class = max_classes, by_class
-        self._history = History()
+        self.by_loader: dict[str, History] = defaultdict(History)
+        """Each has `epochs` and `names`. A lone loader's name is empty."""
+        self._losses: dict[str, LossTotals] = defaultdict(LossTotals)
 
     @property
     def history(self) -> dict[int, dict[str, Array]]:
-        return self._history.epochs
+        return self.by_loader[""].epochs
 
     @property
     def names(self) -> list[str]:
-        return self._history.names
+        return self.by_loader[""].names
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit" and not trainer.global_step:
-            self._history = History()
+            self.by_loader.clear()
+            self._losses.clear()
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if trainer.is_global_zero:
-            (self._history.tally or self._start_epoch(trainer)).add(batch_idx)
+        for name, loader in _loaders(trainer).items():
+            sampler = loader.batch_sampler
+            step = sampler.step - 1 if name else batch_idx
+            if trainer.is_global_zero:
+                (self.by_loader[name].tally or self._start_epoch(name, loader)).add(step)
+            self._add_losses(name, loader, step, outputs)
+            if name and sampler.step == len(sampler):
+                self._end_epoch(trainer, name, loader)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        is_open = trainer.is_global_zero and trainer.current_epoch in self.history
-        if is_open and self._history.tally is None:  # Resumed after the epoch's last batch.
-            self._start_epoch(trainer)
-        if metrics := self._history.end_epoch(self.max_classes):
-            for logger in trainer.loggers:
-                logger.log_metrics(metrics, trainer.global_step - 1)
+        if (loader := _loaders(trainer).get("")) is not None:
+            is_open = trainer.is_global_zero and trainer.current_epoch in self.history
+            if is_open and self.by_loader[""].tally is None:  # Resumed after its last batch.
+                self._start_epoch("", loader)
+            self._end_epoch(trainer, "", loader)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for name, loader in _loaders(trainer).items():
+            if name:
+                self._end_epoch(trainer, name, loader)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._history.state_dict()
+        named = {name: history.state_dict() for name, history in self.by_loader.items() if name}
+        return self.by_loader[""].state_dict() | {"loaders": named}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._history.load_state_dict(state_dict)
+        for name, state in {"": state_dict, **state_dict.get("loaders", {})}.items():
+            self.by_loader[name].load_state_dict(state)
 
-    def _start_epoch(self, trainer: Trainer) -> Tally:
-        if (sampler := training_sampler(trainer)) is None:
-            raise SamplingError("SamplingMonitor needs a SamplingDataModule or a SamplingLoader.")
-        [loader] = training_loaders(trainer)
+    def rank_state(self) -> dict[str, Any]:
+        return {name: totals.state_dict() for name, totals in self._losses.items()}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        for name, totals in state.items():
+            self._losses[name].load_state_dict(totals)
+
+    def _breakdown(self, loader: Any) -> Breakdown:
         kept = getattr(loader, "class_breakdown" if self.by_class else "breakdown", None)
-        return self._history.start_epoch(sampler, kept or Breakdown.of(sampler, loader.dataset))
+        return kept or Breakdown.of(loader.batch_sampler, loader.dataset)
+
+    def _start_epoch(self, name: str, loader: Any) -> Tally:
+        return self.by_loader[name].start_epoch(loader.batch_sampler, self._breakdown(loader))
+
+    def _add_losses(self, name: str, loader: Any, step: int, outputs: Any) -> None:
+        own = outputs_for(name, outputs, Feedback.output)
+        losses = own.get(Feedback.output) if isinstance(own, Mapping) else None
+        rows: Any = getattr(loader, "recent_indices", {}).get(step)
+        # Among several loaders, values that name none could be another's.
+        is_ours = rows is not None and (not name or own is not outputs)
+        if is_ours and isinstance(losses, torch.Tensor) and losses.numel() == len(rows):
+            breakdown = self._breakdown(loader)
+            self._losses[name].add(loader.batch_sampler.epoch, breakdown, rows, losses.reshape(-1))
+
+    def _end_epoch(self, trainer: Trainer, name: str, loader: Any) -> None:
+        sampler = loader.batch_sampler
+        totals = [self._losses[name].totals(sampler.epoch)]
+        if not isinstance(sampler, OwnSourcesSampler):  # Whose ranks have other sources.
+            totals = gather_objects(trainer, totals[0])
+        metrics = self.by_loader[name].end_epoch(self.max_classes, mean_losses(totals))
+        if name:
+            metrics = {f"{name}/{key}": value for key, value in metrics.items()}
+        for logger in trainer.loggers if metrics else ():
+            logger.log_metrics(metrics, trainer.global_step - 1)
+
+
+def _loaders(trainer: Trainer) -> dict[str, Any]:
+    if not (loaders := own_training_loaders(trainer)):
+        raise SamplingError("SamplingMonitor needs a SamplingDataModule or a SamplingLoader.")
+    return loaders

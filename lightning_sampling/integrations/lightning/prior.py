@@ -10,10 +10,14 @@ import torch
 import torch.nn.functional as F
 from lightning.pytorch import Trainer
 
-from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.integrations.lightning.batch_info import BatchInfo
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
-from lightning_sampling.integrations.lightning.trainers import never_compiled, training_loaders
+from lightning_sampling.integrations.lightning.trainers import (
+    current_batch,
+    never_compiled,
+    on_device,
+)
 from lightning_sampling.reporting.breakdown import Breakdown
 from lightning_sampling.samplers.shuffle import ShuffleSampler
 
@@ -38,26 +42,26 @@ class ClassPrior:
 
     @classmethod
     @never_compiled  # It would be compiled anew for each block of steps.
-    def of(cls, trainer: Trainer, num_classes: int | None = None) -> "ClassPrior":
+    def of(
+        cls, trainer: Trainer, num_classes: int | None = None, loader: object = None
+    ) -> "ClassPrior":
         """The shares for the batch in `training_step`. It is cheap to call at every step.
 
-        Give `num_classes` if the last classes might be absent from the training set.
+        Give `num_classes` if the last classes might be absent from the training set, and the key
+        or position of the `loader` if there are several.
         """
-        loader = next(iter(training_loaders(trainer)), None)
-        if not isinstance(loader, SamplingLoader):
-            raise SamplingError(
-                "ClassPrior.of needs a fit on a SamplingDataModule or SamplingLoader."
-            )
-        sampler, step = loader.sampler, max(trainer.fit_loop.batch_idx, 0)
+        own, step = current_batch(trainer, loader, "ClassPrior.of")
+        sampler = own.sampler
         moment = sampler.epoch, sampler.shares_until(sampler.epoch, step), num_classes
-        if loader.latest_prior is None or loader.latest_prior[0] != moment:
-            drawn, natural = _on_device(_shares_by_label(loader, step, num_classes), trainer)
-            by_class = isinstance(sampler, ShuffleSampler) or loader.class_breakdown.is_sampled_by(
+        if own.latest_prior is None or own.latest_prior[0] != moment:
+            drawn, natural = on_device(_shares_by_label(own, step, num_classes), trainer)
+            is_even = getattr(sampler, "tree", None) is None
+            by_class = isinstance(sampler, ShuffleSampler) or own.class_breakdown.is_sampled_by(
                 sampler
             )
-            by_row = None if by_class else partial(_weights_of_rows, loader, trainer)
-            loader.latest_prior = moment, cls(drawn, natural, by_row)
-        prior: ClassPrior = loader.latest_prior[1]
+            by_row = None if by_class and is_even else partial(_weights_of_rows, trainer, loader)
+            own.latest_prior = moment, cls(drawn, natural, by_row)
+        prior: ClassPrior = own.latest_prior[1]
         return prior
 
     @property
@@ -97,16 +101,9 @@ class ClassPrior:
 
 
 @never_compiled
-def _weights_of_rows(loader: SamplingLoader, trainer: Trainer) -> torch.Tensor:
-    step = trainer.fit_loop.batch_idx
-    weights = loader.sampler.importance_weights(step, loader.recent_indices[step])
-    return _on_device(weights.astype(np.float32), trainer)
-
-
-def _on_device(values: Array, trainer: Trainer) -> torch.Tensor:
-    device = trainer.strategy.root_device
-    # On MPS, a copy that does not block may still be reading when its source is freed.
-    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
+def _weights_of_rows(trainer: Trainer, loader: object) -> torch.Tensor:
+    info = BatchInfo.of(trainer, loader)
+    return info.importance_weights / info.weights
 
 
 def _shares_by_label(loader: SamplingLoader, step: int, num_classes: int | None) -> Any:

@@ -36,6 +36,11 @@ def restore_generators(trainer: Trainer, states: dict[str, Any]) -> None:
         torch.get_device_module(device).set_rng_state(states[device.type].cpu(), device)
 
 
+def keepers(trainer: Any) -> list[Any]:
+    """The callbacks that have a state of their own on each rank."""
+    return [callback for callback in trainer.callbacks if hasattr(callback, "load_rank_state")]
+
+
 def gather_ranks(trainer: Trainer, own: dict[str, Any], together: bool) -> list[Any]:
     """Each rank's state; unless they save `together`, only this rank's."""
     if not together or trainer.world_size == 1 or not dist.is_initialized():
@@ -49,6 +54,8 @@ def restore_ranks(trainer: Trainer, ranks: list[Any], is_mid_epoch: bool) -> Non
     own = ranks[trainer.global_rank % len(ranks)]
     if len(ranks) == trainer.world_size:  # Otherwise ranks would come to share their dropout.
         restore_generators(trainer, own["generators"])
+    for keeper, state in zip(keepers(trainer), own.get("callbacks", ()), strict=False):
+        keeper.load_rank_state(state)
     if is_mid_epoch:
         logged.restore_training_sums(trainer, own["sums"])
 

@@ -20,7 +20,7 @@ from lightning_sampling.samplers.base import GlobalBatchSampler
 def per_sample_values(
     outputs: Any, sampler: GlobalBatchSampler, hook: str, size: int | None = None
 ) -> torch.Tensor:
-    size = size or sampler.batch_size
+    size = size or sampler.size_of_step(sampler.step - 1)
     key = (sampler.feedback or Feedback).output
     values = outputs.get(key) if isinstance(outputs, Mapping) else None
     if isinstance(values, torch.Tensor) and values.shape in ((size,), (size, 1)):
@@ -32,6 +32,15 @@ def per_sample_values(
         'End it with:\n    losses = F.cross_entropy(logits, y, reduction="none")\n'
         f'    return {{"loss": losses.mean(), "{key}": {value}}}'
     )
+
+
+def outputs_for(name: str, outputs: Any, key: str) -> Any:
+    """Among several loaders, a step gives its values by each one's key or position."""
+    values = outputs.get(key) if name and isinstance(outputs, Mapping) else None
+    if isinstance(values, Mapping | list | tuple):
+        pairs = values.items() if isinstance(values, Mapping) else enumerate(values)
+        return {key: next((value for at, value in pairs if str(at) == name), None)}
+    return outputs
 
 
 class ValidationLosses:

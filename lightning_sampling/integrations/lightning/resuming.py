@@ -99,6 +99,7 @@ class Progress:
         own = {
             "generators": self._rewindable(trainer)["generators"],
             "sums": logged.training_sums(trainer) if with_sums else [],
+            "callbacks": [each.rank_state() for each in rank_state.keepers(trainer)],
         }
         return rank_state.gather_ranks(trainer, own, together)
 
@@ -146,4 +147,8 @@ def hand_over(
         (loader if isinstance(loader, SamplingLoader) else sampler).load_state_dict(state)
         if getattr(data := datamodule_of(trainer), "sampler", None) is sampler:
             data.sampler = loader.batch_sampler
+        if (
+            loader.batch_sampler.step != state["step"] and not is_between_epochs
+        ):  # Tokens, on other devices.
+            fit_loop.move_to_step(trainer, sampler.step)
     return new_rows

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from torch.utils.data import DataLoader
 
+from lightning_sampling.engine.arrays import Array
 from lightning_sampling.engine.length import RunLength
-from lightning_sampling.errors import SamplingError
+from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
@@ -71,24 +72,49 @@ def evaluation_loaders(trainer: Trainer) -> list[Any]:
 def _flattened(loaders: Any) -> list[Any]:
     from lightning.pytorch.utilities import CombinedLoader
 
+    if hasattr(loaders, "batch_sampler"):  # It is asked at every step.
+        return [loaders]
     return [] if loaders is None else CombinedLoader(loaders).flattened
 
 
 def training_sampler(trainer: Trainer) -> GlobalBatchSampler | None:
-    loaders = training_loaders(trainer)
-    samplers = [getattr(loader, "batch_sampler", None) for loader in loaders]
-    ours = [sampler for sampler in samplers if isinstance(sampler, GlobalBatchSampler)]
-    if ours and len(loaders) > 1:
-        raise SamplingError(
-            f"train_dataloader returns {len(loaders)} loaders, whose position cannot be resumed. "
-            "Return one, over a ConcatDataset, and mix its parts with ConcatSampler."
-        )
-    if ours and isinstance(loaders[0], DataLoader) and loaders[0].num_workers:
-        raise SamplingError(
-            "A DataLoader's workers start before a resumed Trainer sets the epoch. "
-            "Use SamplingLoader or SamplingDataModule, which take num_workers too."
-        )
-    return ours[0] if ours else None
+    """Ours, if the Trainer has no other training loader."""
+    ours = own_training_loaders(trainer)
+    return ours[""].batch_sampler if "" in ours else None
+
+
+def own_training_loaders(trainer: Trainer) -> dict[str, Any]:
+    """Those with a sampler of ours, by key or position. A lone loader's name is empty."""
+    loaders, given = training_loaders(trainer), trainer.train_dataloader
+    names = [""]
+    if len(loaders) != 1:
+        keys: Any = getattr(given, "iterables", given)
+        has_keys = isinstance(keys, Mapping) and len(keys) == len(loaders)
+        names = [*map(str, keys if has_keys else range(len(loaders)))]
+    ours = {
+        name: loader
+        for name, loader in zip(names, loaders, strict=True)
+        if isinstance(getattr(loader, "batch_sampler", None), GlobalBatchSampler)
+    }
+    for name, loader in ours.items():
+        if isinstance(loader, DataLoader) and (loader.num_workers or name):
+            raise SamplingError(
+                "A plain DataLoader cannot keep our sampler's position if it has workers, or is "
+                "one of several. Use SamplingLoader or SamplingDataModule, which take num_workers."
+            )
+    return ours
+
+
+def current_batch(trainer: Trainer, name: object, asker: str) -> tuple[Any, int]:
+    """A `SamplingLoader` of the fit, and the step of its own epoch that is being trained on."""
+    ours = {k: v for k, v in own_training_loaders(trainer).items() if hasattr(v, "recent_indices")}
+    if not ours:
+        raise SamplingError(f"{asker} needs a fit on a SamplingDataModule or SamplingLoader.")
+    if (key := next(iter(ours)) if name is None and len(ours) == 1 else str(name)) not in ours:
+        raise SamplingError(f"{asker} needs loader=, one of {listing(ours)}.")
+    loader = ours[key]
+    step = next(reversed(loader.recent_indices), 0) if key else max(trainer.fit_loop.batch_idx, 0)
+    return loader, step
 
 
 def run_length(trainer: Trainer | None, steps_per_epoch: int, optimisers: float = 0) -> RunLength:
@@ -104,6 +130,12 @@ def run_length(trainer: Trainer | None, steps_per_epoch: int, optimisers: float 
     return length_under(private.chosen_max_epochs(trainer), max_steps, steps_per_epoch, *limits)
 
 
+def on_device(values: Array, trainer: Trainer) -> torch.Tensor:
+    device = trainer.strategy.root_device
+    # On MPS, a copy that does not block may still be reading when its source is freed.
+    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
+
+
 def length_under(
     max_epochs: int | None, max_steps: int, steps_per_epoch: int, limit: float, accumulate: int
 ) -> RunLength:
@@ -111,9 +143,11 @@ def length_under(
     batches = (
         min(limit, steps_per_epoch) if isinstance(limit, int) else int(limit * steps_per_epoch)
     )
-    ends = [max_epochs] if max_epochs is not None and max_epochs > 0 else []
+    batches = max(batches, 1)
+    ends = [max_epochs * batches] if max_epochs is not None and max_epochs > 0 else []
     if max_steps > 0:
-        ends.append(math.ceil(max_steps / max(1, math.ceil(batches / accumulate))))
-        batches = min(batches, max_steps * accumulate)
-    epochs = min(ends, default=None)
-    return RunLength(epochs, batches if epochs == 1 else None)
+        whole, rest = divmod(max_steps, math.ceil(batches / accumulate))
+        ends.append(whole * batches + rest * accumulate)
+    if (total := min(ends, default=None)) is None:
+        return RunLength()
+    return RunLength(-(-total // batches), total if total <= batches else None, batches, total)

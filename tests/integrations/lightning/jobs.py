@@ -33,6 +33,7 @@ from tests.helpers import (
     numbered,
 )
 from tests.integrations.lightning.learner import train
+from tests.integrations.lightning.test_several import Paired, two_sets
 
 EVALUATIONS = [(21, 4), (9, 1), (1, 4)]
 
@@ -237,6 +238,26 @@ def two_ranks(folder):
         "fabric",
         [(e, step, rows.tolist()) for e in range(2) for step, (rows, _) in enumerate(loader)],
     )
+
+
+def packed(sampler):
+    lengths = 1 + np.arange(60) * 7 % 23
+    sampler = partial(sampler, bucket_by=lengths, max_tokens=50, bucket_window=4)
+    return ls.SamplingDataModule(numbered(), sampler=sampler)
+
+
+PACKED = {"static": ls.ShuffleSampler, "feedback": ls.ClassPrioritySampler}
+
+
+def combined(folder):
+    for name, sampler in PACKED.items():
+        saver = SaveEverywhere(Path(folder, name), ["batch_end"])
+        record(name, packed(sampler), callbacks=[saver, ls.SamplingMonitor()], max_epochs=3)
+        record(f"{name}-resumed", packed(sampler), None, saver.saved[4][0], max_epochs=3)
+    saver, monitor = SaveEverywhere(Path(folder, "several"), ["batch_end"]), ls.SamplingMonitor()
+    record("several", two_sets(), Paired(), callbacks=[saver, monitor])
+    record("several-resumed", two_sets(), Paired(), saver.saved[3][0])
+    write("losses", [r["loss"].tolist() for r in monitor.by_loader["unlabelled"].epochs.values()])
 
 
 def model_parallel(folder):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lightning_sampling as ls
 from tests.helpers import (
     LABELS,
     SAMPLERS,
@@ -14,7 +15,8 @@ from tests.helpers import (
     run_all,
 )
 from tests.integrations.lightning.helpers import read, torchrun
-from tests.integrations.lightning.jobs import EVALUATIONS
+from tests.integrations.lightning.jobs import EVALUATIONS, PACKED, packed
+from tests.integrations.lightning.test_several import Paired, two_sets
 
 pytestmark = pytest.mark.xdist_group("distributed")
 
@@ -166,3 +168,36 @@ def test_a_plain_dataloader_is_refused_with_the_cure(seen):
 
 def test_two_ranks_resume_an_unfinished_accumulation(seen):
     assert seen("accumulation") == [14, 14]
+
+
+@pytest.fixture(scope="module")
+def combined(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("combined")
+    run(*torchrun(2, "combined", folder))
+    return folder
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_a_token_budget_resumes_on_two_processes_and_then_on_one(combined, name):
+    unbroken = read(combined, name)
+    assert read(combined, f"{name}-resumed") == [rank[5:] for rank in unbroken]
+    data, path = packed(PACKED[name]), combined / name / "5-batch_end.ckpt"
+    on_one = fit(data, None, path, max_epochs=3)
+    length = len(data.sampler)
+    assert [step[:2] for step in on_one] == [divmod(at, length) for at in range(3 * length)][10:]
+    # The two processes had packed these already.
+    following = [rank[step][2] for step in range(5, 8) for rank in unbroken]
+    assert [rows for *_, rows in on_one[:6]] == following
+    drawn = [rows for *_, rows in [*unbroken[0][:5], *unbroken[1][:5], *on_one]]
+    uses = np.bincount(np.concatenate(drawn), minlength=60)
+    for members in np.eye(3, dtype=bool)[:, LABELS] if name == "feedback" else [slice(None)]:
+        assert np.ptp(uses[members]) <= 1
+
+
+def test_several_loaders_on_two_processes(combined):
+    ranks, monitor = read(combined, "several"), ls.SamplingMonitor()
+    assert read(combined, "several-resumed") == [rank[4:] for rank in ranks]
+    for step, *parts in zip(fit(two_sets(), Paired(), callbacks=[monitor]), *ranks, strict=True):
+        assert all(sorted(step[name]) == sorted(parts[0][name] + parts[1][name]) for name in step)
+    losses = [record["loss"] for record in monitor.by_loader["unlabelled"].epochs.values()]
+    assert np.allclose(read(combined, "losses")[0], losses)

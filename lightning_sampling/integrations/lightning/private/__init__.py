@@ -71,3 +71,15 @@ def chosen_max_epochs(trainer: Any) -> int | None:
 def is_reloading(trainer: Any) -> bool:
     """Whether the fit loop is due to ask for a new training loader."""
     return trainer.state.fn == "fit" and bool(trainer.fit_loop._should_reload_train_dl)
+
+
+def combination_mode(trainer: Any) -> str:
+    return str(trainer.fit_loop._combined_loader._mode)
+
+
+def combined_length(trainer: Any) -> int | None:
+    """The steps of an epoch over all training loaders, before any limit, if all have a length."""
+    loaders = trainer.fit_loop._combined_loader.flattened
+    if not all(hasattr(loader, "__len__") for loader in loaders):
+        return None
+    return (min if combination_mode(trainer) == "min_size" else max)(map(len, loaders))

@@ -67,6 +67,12 @@ def _progress(total: int, current: int, is_last: bool) -> dict[str, Any]:
     }
 
 
+def move_to_step(trainer: Any, step: int) -> None:
+    """Before a resumed epoch goes on, if it now has another number of steps."""
+    progress = trainer.fit_loop.epoch_loop.batch_progress.current
+    progress.load_state_dict(dict.fromkeys(_STAGES, step))
+
+
 def drop_empty_loader_states(checkpoint: dict[str, Any]) -> None:
     """Lightning would insist on as many loaders with a state, which a plain DataLoader is not."""
     state = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})

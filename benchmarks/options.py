@@ -1,0 +1,69 @@
+"""The options that combine with any sampler: levels, length buckets, token budgets and stages."""
+
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from torch.utils.data import BatchSampler
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+import lightning_sampling as ls
+from benchmarks.timing import COLUMNS, best_of, drain, duration, heading, row, versus
+
+
+def texts(count):
+    """Log-normal lengths of at most 1,024, and a class of 3%."""
+    random = np.random.default_rng(1)
+    return random.lognormal(4.4, 0.8, count).astype(int).clip(1, 1024), random.random(count) < 0.03
+
+
+def padding():
+    heading("Padding", "Batches", "Ranks", "Padding", "If the rare class is twice as long", "Full")
+    lengths, labels = texts(200_000)
+    longer = (lengths * (1 + labels)).clip(max=1024)
+
+    def measured(lengths, ranks, **options):
+        options = {key: lengths if value is True else value for key, value in options.items()}
+        make = partial(ls.RatioSampler, labels, 3, num_replicas=ranks, **options)
+        batches = [lengths[batch] for rank in range(ranks) for batch in make(rank=rank)]
+        padded = np.array([len(batch) * batch.max() for batch in batches])
+        return f"{1 - sum(map(np.sum, batches)) / padded.sum():.1%}", padded.mean()
+
+    budget = {"bucket_by": True, "max_tokens": 16_384}
+    for name, ranks, options in (
+        ("random, of 32", 1, {"batch_size": 32}),
+        ("`bucket_by`, of 32", 1, {"batch_size": 32, "bucket_by": True}),
+        *(("`max_tokens=16_384`", ranks, budget) for ranks in (1, 3, 8)),
+    ):
+        (plain, work), (other, _) = (measured(each, ranks, **options) for each in (lengths, longer))
+        row(name, str(ranks), plain, other, f"{work / 16_384:.1%}" if options is budget else "")
+
+
+def planning():
+    lengths, labels = texts(10_000_000)
+    patients = np.random.default_rng(2).zipf(1.3, len(labels)) % 100_000
+    bucketed = {"bucket_by": lengths, "batch_size": 32}
+    cases = {
+        "`bucket_by`": bucketed,
+        "`max_tokens=16_384`": {"bucket_by": lengths, "max_tokens": 16_384},
+        "`within`": {"within": patients, "batch_size": 32},
+        "`within_power=0.5`": {"within": patients, "within_power": 0.5, "batch_size": 32},
+        "blended `Stages`": {"ratio": ls.Stages({0: 9, 1: 1}, True), "epochs": 2, "batch_size": 32},
+    }
+    make = partial(ls.RatioSampler, labels, ratio=3)
+    heading("An epoch of 10 million samples, by length", *COLUMNS)
+    theirs = BatchSampler(LengthGroupedSampler(32, lengths=lengths.tolist()), 32, True)
+    names = list(cases)[:2]
+    *times, peer = best_of(
+        1, *(partial(drain, make(**cases[n])) for n in names), partial(drain, theirs)
+    )
+    for name, ours in zip(names, times, strict=True):
+        versus(name, "`LengthGroupedSampler`", ours, peer)
+    heading("Options", "Option", "Built in", "First batch", "A batch", "For one rank of 1,024")
+    for name, options in cases.items():
+        [built] = best_of(1, partial(make, **options))
+        alone, wide = make(**options), make(**options, num_replicas=1024, rank=5)
+        [first] = best_of(1, lambda sampler=alone: next(iter(sampler)))
+        steps = min(len(alone), 20_000)
+        each, far = best_of(1, partial(drain, islice(alone, steps)), partial(drain, wide))
+        row(name, *map(duration, (built, first, each / steps, far / len(wide))))

@@ -1,0 +1,82 @@
+"""Regroup a window's draws, so that a batch holds samples of similar lengths."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Floats, Ints, count_codes
+from lightning_sampling.engine.dealing import Shape
+from lightning_sampling.engine.plans import BatchPlan
+from lightning_sampling.engine.shuffle import hashed, shuffled_range
+
+
+def even_window(steps: int, most: int) -> int:
+    """The length of windows of at most `most` steps that leave no short one at the epoch's end."""
+    return -(-steps // -(-steps // most))
+
+
+def regrouped(lengths: Ints, batches: Ints, strata: Ints, key: int) -> Ints:
+    """Every slot keeps its stratum. The steps are put in a random order, in which they take each
+    stratum's draws from the shortest to the longest."""
+    (steps, width), drawn = batches.shape, batches.ravel()
+    stratum = np.broadcast_to(strata, batches.shape).astype(np.int64)
+    # By a hash of the sample, which later breaks ties between equal lengths.
+    by_sample = np.argsort(stratum.ravel() << 32 | hashed(key, drawn))
+    owner, drawn = stratum.ravel()[by_sample], drawn[by_sample]
+    # Copies of a sample end up side by side. If there are r, the steps take draws r at a time.
+    is_first = (np.diff(drawn, prepend=-1) != 0) | (np.diff(owner, prepend=-1) != 0)
+    count = int(owner[-1]) + 1
+    copies = count_codes(owner, count) / np.maximum(count_codes(owner[is_first], count), 1)
+    together = np.ceil(copies - 0.1).clip(1, steps).astype(np.int64).take(stratum)
+    turn, place = np.divmod(shuffled_range(steps, key)[:, None], together)
+    order = (turn * width + np.arange(width)) * together + place
+    slots = np.argsort((stratum * (2 * steps * width) + order).ravel())
+    result = np.empty_like(drawn)
+    result[slots] = drawn[np.argsort(owner << 32 | lengths.take(drawn), kind="stable")]
+    return result.reshape(batches.shape)
+
+
+@dataclass
+class BucketedPlan:
+    """The draws of `plan`, regrouped in windows of `window` steps.
+
+    `until` gives the step before which a block of `plan` must end.
+    """
+
+    plan: BatchPlan
+    shape: Shape
+    lengths: Ints
+    window: int
+    until: Callable[[int, int], int]
+
+    def __post_init__(self) -> None:
+        self.stream = self.plan.stream
+        self._latest: tuple[tuple[int, int], Ints] | None = None
+
+    def shares(self, epoch: int, step: int) -> Floats:
+        return self.plan.shares(epoch, step)
+
+    def strata(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        return self.plan.strata(epoch, steps, slots)
+
+    def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
+        numbers, rows = np.divmod(steps, self.window)
+        places, parts = rows * self.shape.batch + slots, []
+        for number in range(numbers[0, 0], numbers[-1, 0] + 1):
+            parts.append(self._window(epoch, number).take(places[numbers[:, 0] == number]))
+        return np.concatenate(parts)
+
+    def _window(self, epoch: int, number: int) -> Ints:
+        if self._latest is None or self._latest[0] != (epoch, number):
+            start, stop = number * self.window, min((number + 1) * self.window, self.shape.steps)
+            drawn, strata = [], []
+            while start < stop:
+                steps = np.arange(start, start := min(stop, self.until(epoch, start)))[:, None]
+                slots = np.arange(self.shape.batch) + 0 * steps
+                drawn.append(self.plan.draw(epoch, steps, slots))
+                strata.append(self.plan.strata(epoch, steps, slots) + 0 * slots)
+            key = self.shape.key("buckets", epoch, number)
+            batches = regrouped(self.lengths, np.concatenate(drawn), np.concatenate(strata), key)
+            self._latest = (epoch, number), batches
+        return self._latest[1]
