@@ -48,6 +48,8 @@ def run_command(words, monkeypatch):
         case ["python", "-m", *rest]:  # Long measurements.
             module = next(word for word in rest if word.startswith(("tests.", "benchmarks.")))
             assert (ROOT / f"{module.replace('.', '/')}.py").exists()
+        case ["python", script, *_] if script.startswith("examples/"):  # See test_examples.py.
+            assert (ROOT / script).exists()
         case ["python", "predict.py", *_]:
             monkeypatch.setattr(sys, "argv", words[1:])
             predict_main()

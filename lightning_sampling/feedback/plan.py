@@ -69,7 +69,7 @@ class AdaptivePlan:
     def shares(self, epoch: int, step: int) -> Floats:
         """Those that the step was drawn with, or else the latest."""
         if (block := self.blocks.get(step // self.update_every)) is not None:
-            return block.probabilities
+            return np.asarray(block.probabilities)
         self.wait()
         return self._shares_at(epoch, step)
 

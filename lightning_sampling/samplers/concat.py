@@ -27,12 +27,11 @@ from lightning_sampling.samplers.options import StratumOptions, with_columns
 from lightning_sampling.samplers.source_mix import PerSource, SourceMix
 from lightning_sampling.samplers.stratified import StratifiedSampler
 
-_IN_ORDER = "an epoch in order has no mix in its batches"
 _SAME_DRAWS = "each pass must make the same draws, in a new order"
 _CLASHES = {
     ("shuffle=False", "bucket_by"): "regrouped batches come in a shuffled order",
     ("shuffle=False", "within"): "turns would undo the order",
-    ("shuffle=False", "a schedule"): _IN_ORDER,
+    ("shuffle=False", "a schedule"): "an epoch in order has no mix in its batches",
     ("repeat", "a schedule"): _SAME_DRAWS,
     ("repeat", "within"): _SAME_DRAWS,
     ("repeat", "max_tokens"): _SAME_DRAWS,
