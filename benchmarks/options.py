@@ -18,13 +18,20 @@ def texts(count):
 
 
 def padding():
-    heading("Padding", "Batches", "Ranks", "Padding", "If the rare class is twice as long", "Full")
+    cases = "Two classes", "The rare one twice as long", "100 classes", "300 rare samples"
+    heading("Padding", "Batches", "Ranks", *cases, "Full")
     lengths, labels = texts(200_000)
-    longer = (lengths * (1 + labels)).clip(max=1024)
+    rows, ratio = np.arange(len(labels)), partial(ls.RatioSampler, ratio=3)
+    inputs = (
+        (partial(ratio, labels), lengths),
+        (partial(ratio, labels), (lengths * (1 + labels)).clip(max=1024)),
+        (partial(ls.ClassBalancedSampler, rows % 100), lengths),
+        (partial(ratio, rows < 300), lengths),
+    )
 
-    def measured(lengths, ranks, **options):
+    def measured(make, lengths, ranks, **options):
         options = {key: lengths if value is True else value for key, value in options.items()}
-        make = partial(ls.RatioSampler, labels, 3, num_replicas=ranks, **options)
+        make = partial(make, num_replicas=ranks, **options)
         batches = [lengths[batch] for rank in range(ranks) for batch in make(rank=rank)]
         padded = np.array([len(batch) * batch.max() for batch in batches])
         return f"{1 - sum(map(np.sum, batches)) / padded.sum():.1%}", padded.mean()
@@ -35,8 +42,8 @@ def padding():
         ("`bucket_by`, of 32", 1, {"batch_size": 32, "bucket_by": True}),
         *(("`max_tokens=16_384`", ranks, budget) for ranks in (1, 3, 8)),
     ):
-        (plain, work), (other, _) = (measured(each, ranks, **options) for each in (lengths, longer))
-        row(name, str(ranks), plain, other, f"{work / 16_384:.1%}" if options is budget else "")
+        shares, work = zip(*(measured(*each, ranks, **options) for each in inputs), strict=True)
+        row(name, str(ranks), *shares, f"{work[0] / 16_384:.1%}" if options is budget else "")
 
 
 def planning():

@@ -15,6 +15,10 @@ class SamplingError(ValueError):
     """Bad input. The message names the cause and the fix."""
 
 
+class ContinuousLabelsError(SamplingError):
+    """The labels have fractions, so they are no classes."""
+
+
 class MissingColumnError(SamplingError):
     """The dataset does not say what its labels, groups or weights are."""
 

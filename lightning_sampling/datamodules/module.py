@@ -10,7 +10,6 @@ from torch.utils.data import Dataset
 
 from lightning_sampling.data.wrappers import ConcatDataset
 from lightning_sampling.engine.length import RunLength
-from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.errors import SamplingError, listing, whole_number
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
@@ -20,9 +19,8 @@ from lightning_sampling.integrations.lightning.trainers import is_running, rank_
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import build_sampler
 from lightning_sampling.loading.options import check_dataset, check_options
-from lightning_sampling.ranks import is_distributed
 from lightning_sampling.reporting.preview import Preview
-from lightning_sampling.samplers.base import GlobalBatchSampler, global_seed
+from lightning_sampling.samplers.base import GlobalBatchSampler
 
 _SPLITS_OF_STAGE = {
     "fit": ("train", "val"),
@@ -161,6 +159,8 @@ class SamplingDataModule(LightningDataModule):
     def train_dataloader(self) -> Any:
         if parts := self._training_parts():
             loaders = {name: part.train_dataloader() for name, part in parts.items()}
+            for name, loader in loaders.items():
+                loader.sampler.set_apart(str(name))
             self._loaders["train"] = list(loaders.values())
             return loaders
         trainer = self.trainer
@@ -194,15 +194,12 @@ class SamplingDataModule(LightningDataModule):
         sets = self._given["train"]
         if not isinstance(sets, Mapping):
             return {}
-        seed = self.seed if self._seed_is_given else self.seed or global_seed()
-        if self.trainer is not None and is_distributed():
-            seed = self.trainer.strategy.broadcast(seed)
         for name, dataset in sets.items():
             part = self.parts.setdefault(name, SamplingDataModule(dataset, **self.loader_options))
             for option in ("sampler_factory", "batch_size", "global_batch_size", "labels"):
                 setattr(part, option, _entry(option, getattr(self, option), name, sets))
-            # With one seed, two sets of one size would pair the same samples for ever.
-            part.seed, part.trainer = derive_key(seed, str(name)), self.trainer
+            part.seed, part._seed_is_given = self.seed, self._seed_is_given
+            part.trainer = self.trainer
         return self.parts
 
     @_OnlyWithValidation
@@ -300,7 +297,7 @@ class SamplingDataModule(LightningDataModule):
             return self._batch()
         devices = rank_options(self.trainer)["num_replicas"] or 1  # The factory sets the batch.
         sampler = self.sampler or self._trial_sampler(devices)[0]
-        if budget := getattr(sampler, "budget", None):  # It has room for the longest samples.
+        if budget := sampler.budget:  # It has room for the longest samples.
             return {"batch_size": budget.tokens // int(budget.lengths.max())}
         return {"batch_size": sampler.batch_size}
 

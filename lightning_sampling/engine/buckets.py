@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, count_codes
+from lightning_sampling.engine.arrays import Floats, Ints, starts_of
 from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.plans import BatchPlan
 from lightning_sampling.engine.shuffle import hashed, shuffled_range
@@ -21,20 +21,28 @@ def regrouped(lengths: Ints, batches: Ints, strata: Ints, key: int) -> Ints:
     stratum's draws from the shortest to the longest."""
     (steps, width), drawn = batches.shape, batches.ravel()
     stratum = np.broadcast_to(strata, batches.shape).astype(np.int64)
-    # By a hash of the sample, which later breaks ties between equal lengths.
+    # By a hash of the sample first, which breaks ties and puts its copies side by side.
     by_sample = np.argsort(stratum.ravel() << 32 | hashed(key, drawn))
     owner, drawn = stratum.ravel()[by_sample], drawn[by_sample]
-    # Copies of a sample end up side by side. If there are r, the steps take draws r at a time.
-    is_first = (np.diff(drawn, prepend=-1) != 0) | (np.diff(owner, prepend=-1) != 0)
-    count = int(owner[-1]) + 1
-    copies = count_codes(owner, count) / np.maximum(count_codes(owner[is_first], count), 1)
-    together = np.ceil(copies - 0.1).clip(1, steps).astype(np.int64).take(stratum)
-    turn, place = np.divmod(shuffled_range(steps, key)[:, None], together)
-    order = (turn * width + np.arange(width)) * together + place
-    slots = np.argsort((stratum * (2 * steps * width) + order).ravel())
+    drawn = drawn[np.argsort(owner << 32 | lengths.take(drawn), kind="stable")]
+    order = shuffled_range(steps, key)[:, None] * width + np.arange(width)
     result = np.empty_like(drawn)
-    result[slots] = drawn[np.argsort(owner << 32 | lengths.take(drawn), kind="stable")]
+    result[np.argsort((stratum * (steps * width) + order).ravel())] = _spread(drawn, owner, steps)
     return result.reshape(batches.shape)
+
+
+def _spread(drawn: Ints, owner: Ints, steps: int) -> Ints:
+    """Move the copies of a sample one step's draws apart, around their place in its stratum."""
+    is_first = (np.diff(drawn, prepend=-1) != 0) | (np.diff(owner, prepend=-1) != 0)
+    if len(firsts := np.flatnonzero(is_first)) == len(drawn):
+        return drawn
+    counts, copies = np.bincount(owner), np.diff(firsts, append=len(drawn))
+    low, size = starts_of(counts)[owner[firsts]], counts[owner[firsts]]
+    gap = np.maximum(size / np.maximum(copies, steps), 1)
+    span = (copies - 1) * gap
+    start = np.clip(firsts + (copies - 1 - span) / 2, low, low + size - 1 - span)
+    nth = np.arange(len(drawn)) - firsts.repeat(copies)
+    return drawn[np.argsort(start.repeat(copies) + nth * gap.repeat(copies), kind="stable")]
 
 
 @dataclass

@@ -7,15 +7,35 @@ class RunLength(NamedTuple):
     """`steps` is set for a run that ends within its first epoch, or with it.
 
     A run that trains on only some `batches` of each epoch, or stops within one, gives those and the
-    `total` of all epochs.
+    `total` of all epochs. Its position may `lead` the count of its steps; see `moved_to`.
     """
 
     epochs: int | None = None
     steps: int | None = None
     batches: int | None = None
     total: int | None = None
+    lead: int = 0
 
     def span(self, steps_per_epoch: int) -> tuple[int, int | None]:
         """The steps of an epoch, and of the run."""
         batches = self.batches or steps_per_epoch
         return batches, self.total or (self.epochs and self.epochs * batches)
+
+    def progress(self, steps_per_epoch: int, epoch: int, step: int) -> float:
+        batches, total = self.span(steps_per_epoch)
+        return (epoch * batches + step - self.lead) / total if total else 0
+
+    def scaled(self, old_steps: int, new_steps: int) -> "RunLength":
+        """As many epochs, each of another number of steps."""
+        counts = self.steps, self.batches, self.total
+        steps, batches, total = (n and max(n * new_steps // old_steps, 1) for n in counts)
+        return RunLength(self.epochs, steps, batches, total)
+
+    def moved_to(self, progress: float, steps_per_epoch: int, epoch: int, step: int) -> "RunLength":
+        """The same run, with that progress at this position.
+
+        On other devices, a token budget resumes at another step, which `max_steps` does not count.
+        """
+        batches, total = self.span(steps_per_epoch)
+        lead = epoch * batches + step - round(progress * total) if total else 0
+        return self._replace(lead=lead)

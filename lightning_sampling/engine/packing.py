@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, starts_of
+from lightning_sampling.engine.arrays import Floats, Ints, chunks, starts_of
+from lightning_sampling.errors import SamplingError
 
 
 class Ragged(NamedTuple):
@@ -35,6 +36,25 @@ class Ragged(NamedTuple):
         sizes = self.sizes[order]
         places = np.repeat(self.ends[order] - sizes - starts_of(sizes), sizes)
         return Ragged(self.samples[places + np.arange(len(places))], sizes.cumsum())
+
+
+class Budget(NamedTuple):
+    """At most `tokens` on a device, where a batch holds about `samples` of these `lengths`."""
+
+    lengths: Ints
+    tokens: int
+    samples: float
+
+    @classmethod
+    def of(cls, lengths: Ints, tokens: int) -> Self:
+        if (longest := int(lengths.max())) > tokens:
+            raise SamplingError(
+                f"Sample {int(lengths.argmax())} has the length {longest:,}, which is over "
+                f"max_tokens={tokens:,}, as {np.count_nonzero(lengths > tokens):,} are in all. "
+                "Raise it, or shorten them."
+            )
+        total = sum(costs(lengths[part], tokens).sum() for part in chunks(len(lengths)))
+        return cls(lengths, tokens, float(len(lengths) / total))
 
 
 def costs(lengths: Ints, budget: int) -> Floats:

@@ -42,16 +42,23 @@ class Stages:
         (start, stop), (old, new) = self.starts[stage : stage + 2], self.values[stage : stage + 2]
         return old + (new - old) * ((progress - start) / (stop - start))
 
+    def first_steps(self, total: int) -> set[int]:
+        """Those of the stages, in a run of so many steps."""
+        return {_nearest_step(part, total) for part in self.starts}
+
     def changes(self, total: int) -> set[int]:
-        """The steps, in a run of so many, from which the value is another."""
-        parts = set(self.starts)
-        for start, stop in pairwise(self.starts) if self.blend else ():
-            parts.update(np.linspace(start, stop, _BLEND_PIECES + 1).tolist())
-        return {math.floor(part * total + 0.5) for part in parts}
+        """The steps from which the value is another."""
+        blends = pairwise(self.starts) if self.blend else ()
+        parts = (part for ends in blends for part in np.linspace(*ends, _BLEND_PIECES + 1).tolist())
+        return self.first_steps(total) | {_nearest_step(part, total) for part in parts}
 
     def __repr__(self) -> str:
         stages = dict(zip(self.starts, self.values, strict=True))
         return f"Stages({stages}{', blend=True' * self.blend})"
+
+
+def _nearest_step(part: float, total: int) -> int:
+    return math.floor(part * total + 0.5)
 
 
 def _part(start: Any) -> Any:

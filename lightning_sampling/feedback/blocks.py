@@ -1,6 +1,7 @@
 """Global batches for shares that move: planned a block at a time, and kept until scored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,24 @@ Regroup = Callable[[Ints, Ints, int], Ints]
 """From a block's batches, each slot's stratum and a key, to other batches of the same draws."""
 
 
+class Stretch(NamedTuple):
+    """Some steps in a row, and the shares of their draws."""
+
+    steps: int
+    probabilities: Floats
+
+
 class Block(NamedTuple):
+    """If a stage begins within it, `changes` has that step of the block, and its probabilities."""
+
     probabilities: Floats
     batches: Ints
+    changes: Sequence[Any] = ()
+
+
+def changes_in(stretches: Sequence[Stretch], first: int = 0) -> list[Any]:
+    starts = accumulate((stretch.steps for stretch in stretches), initial=first)
+    return [[start, each.probabilities] for start, each in zip(starts, stretches, strict=False)][1:]
 
 
 class Blocks(dict[int, Any]):
@@ -50,19 +66,24 @@ class Blocks(dict[int, Any]):
         self._order = shuffled_range(len(self._used), derive_key(self._key, "order", epoch))
         self.clear()
 
-    def plan(self, probabilities: Floats, steps: int) -> None:
+    def plan(self, stretches: Sequence[Stretch]) -> None:
+        batches = np.concatenate([self._draw(*stretch) for stretch in stretches])
+        self._add(Block(stretches[0].probabilities, batches, changes_in(stretches)))
+
+    def _draw(self, steps: int, probabilities: Floats) -> Ints:
         counts = self._round_at_random(probabilities.take(self._order), steps * self._batch)
         run, nth = fill_round(counts, steps)
         draws = np.empty_like(self._used)
         draws[self._order] = counts
         take = self._stream.open(Demand(self.epoch, self._used, draws, self._key))
         batches = take(strata := self._order.take(run), nth)
-        if self._regroup is not None:
-            batches = self._regroup(batches, strata, derive_key(self._key, self.epoch, self.next))
-        self._add(Block(probabilities, batches), draws)
+        self._used = self._used + draws
+        if self._regroup is None:
+            return batches
+        return self._regroup(batches, strata, derive_key(self._key, self.epoch, self.next))
 
-    def _add(self, block: Any, draws: Ints) -> None:
-        self[self.next], self._used = block, self._used + draws
+    def _add(self, block: Any) -> None:
+        self[self.next] = block
         self.next += 1
         self.pop(self.next - _MOST_KEPT - 1, None)
 
@@ -84,7 +105,7 @@ class Blocks(dict[int, Any]):
             "next": self.next,
             "used": self._used,
             "used_before": self._used_before,
-            "planned": {number: list(block) for number, block in self.items()},
+            "planned": {at: [*block[:-1], [*block.changes]] for at, block in self.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -10,12 +10,15 @@ from lightning_sampling.engine.dealing import Dealer
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Stream
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.feedback.blocks import Blocks, Regroup
+from lightning_sampling.feedback.blocks import Blocks, Regroup, Stretch
 from lightning_sampling.feedback.protocol import Feedback, Losses
 from lightning_sampling.feedback.queue import SKIPPED, LossQueue, Route
 
 Moves = Mapping[tuple[int, int], Ints]
 """By an axis's old and new length, the old position of each new one, or -1."""
+
+Stretches = Callable[[int, int, int], list[Stretch]]
+"""The shares of an epoch's steps, from a start to a stop."""
 
 _MOST_BLIND_STEPS = 8
 
@@ -35,7 +38,7 @@ class AdaptivePlan:
     def __init__(
         self,
         feedback: Feedback,
-        shares_at: Callable[[int, int], Floats],
+        stretches: Stretches,
         stream: Stream,
         strata: Strata,
         dealer: Dealer,
@@ -43,13 +46,13 @@ class AdaptivePlan:
         regroup: Regroup | None = None,
     ) -> None:
         self.feedback, self.update_every = feedback, update_every
-        self._shares_at, self._strata, self._dealer = shares_at, strata, dealer
+        self._stretches, self._strata, self._dealer = stretches, strata, dealer
         shape, self.stream = dealer.shape, stream
         self.blocks = Blocks(stream, len(strata), shape.batch, shape.key("blocks"), regroup)
         self._queue = LossQueue(dealer.replicas, shape.batch // dealer.replicas)
         self.reported = self._observed = 0
         """How many of the epoch's steps have had their losses reported."""
-        self.non_finite = self._since_finite = 0
+        self.non_finite = self._blind_steps = 0
         self.was_fed = False
 
     def draw(self, epoch: int, steps: Ints, slots: Ints) -> Ints:
@@ -68,18 +71,23 @@ class AdaptivePlan:
 
     def shares(self, epoch: int, step: int) -> Floats:
         """Those that the step was drawn with, or else the latest."""
-        if (block := self.blocks.get(step // self.update_every)) is not None:
-            return np.asarray(block.probabilities)
+        number, within = divmod(step, self.update_every)
+        if (block := self.blocks.get(number)) is not None:
+            later = [shares for start, shares in block.changes if start <= within]
+            return np.asarray([block.probabilities, *later][-1])
         self.wait()
-        return self._shares_at(epoch, step)
+        return self._stretches(epoch, step, step + 1)[0].probabilities
+
+    def end_of_block(self, step: int) -> int:
+        return min((step // self.update_every + 1) * self.update_every, self._dealer.shape.steps)
 
     def report(self, values: Any, route: Route, order: Ints | None) -> None:
         """Take this rank's values for the oldest step that has had none."""
         if self.feedback.source == "train":
             self._put(values, route, order)
         self.reported += 1
-        if self._since_finite >= _MOST_BLIND_STEPS * self._dealer.shape.batch:
-            raise no_finite_loss(f"the last {self._since_finite // self._dealer.shape.batch} steps")
+        if self._blind_steps >= _MOST_BLIND_STEPS:
+            raise no_finite_loss(f"the last {self._blind_steps} steps")
 
     def _put(self, values: Any, route: Route, order: Ints | None) -> None:
         self._queue.put(values, route, order)
@@ -96,12 +104,12 @@ class AdaptivePlan:
 
     def observe(self, losses: Losses) -> None:
         finite, self.was_fed = np.isfinite(losses.values), True
-        skipped = finite.size - int(np.count_nonzero(finite))
-        self.non_finite += skipped
-        self._since_finite += skipped
+        self.non_finite += finite.size - int(np.count_nonzero(finite))
         if (usable := finite & (losses.values != SKIPPED)).any():
-            self._since_finite = 0
+            self._blind_steps = 0
             self.feedback.observe_steps(losses if usable.all() else losses.where(usable))
+        else:
+            self._blind_steps += len(np.unique(losses.batches[~finite]))
 
     def jump(self, epoch: int, step: int) -> None:
         self.wait()
@@ -141,9 +149,9 @@ class AdaptivePlan:
     def _plan_through(self, number: int) -> None:
         while self.blocks.next <= number:
             start = self.blocks.next * self.update_every
-            if (steps := min(self.update_every, self._dealer.shape.steps - start)) <= 0:
+            if start >= (stop := self.end_of_block(start)):
                 return
-            self.blocks.plan(self._shares_at(self.blocks.epoch, start), steps)
+            self.blocks.plan(self._stretches(self.blocks.epoch, start, stop))
 
     def _observe_until(self, step: int) -> None:
         """In order. Each block is planned before the losses that it must not see."""

@@ -1,11 +1,15 @@
 """How common each value of a continuous target is."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from lightning_sampling.engine.arrays import Array, Floats
 from lightning_sampling.errors import SamplingError, positive_number
+from lightning_sampling.labels.encoding import Labels, encode
 
 _BINS_A_BANDWIDTH = 4
+_RANGES = 10
 
 
 def smoothed_density(targets: Array, bandwidth: float | None = None) -> Floats:
@@ -27,3 +31,13 @@ def smoothed_density(targets: Array, bandwidth: float | None = None) -> Floats:
         density += (bins[near] == bins + shift) * counts[near] * kernel
     found: Floats = density[bin_of]
     return found
+
+
+def ranges_of(targets: Array) -> Labels:
+    """Equal ranges over the middle 99% of the targets. The first and last hold the rest too."""
+    values = targets.ravel()
+    first, last = np.quantile(values, [0.005, 0.995])
+    inner = np.linspace(first, last, _RANGES + 1)[1:-1]
+    edges = [values.min(), *inner, values.max()]
+    names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
+    return encode(inner.searchsorted(values, side="right")).named(names)

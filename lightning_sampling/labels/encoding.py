@@ -10,7 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from lightning_sampling.engine.arrays import Array, Floats, Ints, checksum, chunks, count_codes
-from lightning_sampling.errors import SamplingError, listing, number, within_limit
+from lightning_sampling.errors import (
+    ContinuousLabelsError,
+    SamplingError,
+    listing,
+    number,
+    within_limit,
+)
 
 _MAX_TABLE = 1 << 20
 _FOR_SAMPLES = "If this is a list of samples, pass their labels=... to the DataModule."
@@ -181,9 +187,10 @@ def _whole_numbers(array: Array) -> Ints:
     if (gaps := np.flatnonzero(~np.isfinite(array))).size:
         raise _missing(int(gaps[0]))
     if (fractions := np.flatnonzero(array != np.rint(array))).size:
-        raise SamplingError(
+        raise ContinuousLabelsError(
             f"Row {fractions[0]} has the label {array[fractions[0]]}, which is not a class. "
-            "Use integers, booleans or strings; bin a continuous target first."
+            "Use integers, booleans or strings; for a continuous target, bin it first or use "
+            "WeightedSampler.inverse_density."
         )
     return array.astype(np.int64)
 

@@ -11,7 +11,12 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from lightning_sampling.engine.arrays import Array, Ints
-from lightning_sampling.errors import MissingColumnError, SamplingError, listing
+from lightning_sampling.errors import (
+    ContinuousLabelsError,
+    MissingColumnError,
+    SamplingError,
+    listing,
+)
 from lightning_sampling.labels.encoding import Labels, cross, encode
 from lightning_sampling.labels.multilabel import MultiLabels, encode_multilabel
 from lightning_sampling.labels.rows import followed_rows
@@ -81,7 +86,7 @@ def find_numbers(data: Any, column: str | None = None) -> Array:
     """A number for each sample: the values themselves, a dataset's column, or its labels."""
     names = (column,) if column else _LABEL_NAMES
     found: Array = _find_followed(
-        data, _Column(names, np.asarray, np.concatenate, not column, True)
+        data, _Column(names, _as_numbers, np.concatenate, not column, True)
     )
     return found
 
@@ -100,7 +105,10 @@ def with_labels(dataset: Any, labels: Any) -> Any:
     if labels is None:
         return dataset
     if isinstance(labels, str):
-        labels = find_labels(dataset, labels)
+        try:
+            labels = find_labels(dataset, labels)
+        except ContinuousLabelsError:
+            labels = find_numbers(dataset, labels)
     if (size := size_of(labels)) != len(dataset):
         raise SamplingError(
             f"There are {size:,} labels for {len(dataset):,} samples: give one each."
@@ -245,6 +253,14 @@ def _take(values: Any, rows: Ints | None) -> Any:
     if isinstance(values, Labels | MultiLabels):
         return values.take(rows)
     return values[rows] if hasattr(values, "shape") else [values[row] for row in rows.tolist()]
+
+
+def _as_numbers(values: Any) -> Array:
+    return (
+        np.asarray(values.classes)[values.codes]
+        if isinstance(values, Labels)
+        else np.asarray(values)
+    )
 
 
 def _encode(values: Any) -> Labels:

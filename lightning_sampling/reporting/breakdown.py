@@ -1,5 +1,6 @@
 """The classes or sources by which a sampler's draws are reported."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,13 +8,15 @@ import numpy as np
 from torch.utils.data import ConcatDataset
 
 from lightning_sampling.engine.arrays import Array, Floats, Ints, count_codes
-from lightning_sampling.errors import MissingColumnError, SamplingError
+from lightning_sampling.errors import ContinuousLabelsError, MissingColumnError, SamplingError
+from lightning_sampling.labels.density import ranges_of
 from lightning_sampling.labels.encoding import Labels
-from lightning_sampling.labels.finding import find_labels, find_multilabels
+from lightning_sampling.labels.finding import find_labels, find_multilabels, find_numbers
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.classes import ClassSampler
 from lightning_sampling.samplers.concat import ConcatSampler
+from lightning_sampling.samplers.weighted import WeightedSampler
 
 
 @dataclass(frozen=True)
@@ -27,22 +30,26 @@ class Breakdown:
     @classmethod
     def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
         """By source where sources are mixed, which opens none of them; otherwise by class."""
-        if isinstance(sampler, ConcatSampler) and isinstance(unwrapped(data), ConcatDataset):
+        if isinstance(sampler, ConcatSampler) and _names_sources(data, sampler.size):
             present = np.flatnonzero(sampler.strata.sizes)
             codes = np.repeat(
                 np.arange(len(present), dtype=np.int32), sampler.strata.sizes[present]
             )
             return cls("source", Labels(codes, [sampler.names[source] for source in present]))
+        if isinstance(sampler, WeightedSampler) and sampler.ranges is not None:
+            return cls("range", sampler.ranges)
         try:
             return cls.by_class(data)
         except MissingColumnError:
             return cls("class", Labels(np.zeros(sampler.size, np.uint8), ["all"]))
+        except ContinuousLabelsError:
+            return cls("range", ranges_of(find_numbers(data)))
 
     @classmethod
     def by_class(cls, data: Any) -> Self:
         try:
             return cls("class", find_labels(data))
-        except MissingColumnError:
+        except (MissingColumnError, ContinuousLabelsError):
             raise
         except SamplingError:
             pairs = find_multilabels(data, ignore=())
@@ -61,6 +68,12 @@ class Breakdown:
         if isinstance(sampler, ClassSampler) and self.is_sampled_by(sampler):
             return sampler.batch_probabilities(step)
         return self.totals(sampler.draw_probabilities(step, slice(None)))
+
+
+def _names_sources(data: Any, samples: int) -> bool:
+    """Whether the data are sources laid end to end, or their lengths."""
+    are_lengths = isinstance(data, list | tuple | Mapping) and len(data) != samples
+    return are_lengths or isinstance(unwrapped(data), ConcatDataset)
 
 
 def spread_by_size(counts: Ints, most: int) -> Ints:

@@ -25,7 +25,7 @@ class Tally:
         self._target_until = 0
         self._expected = np.zeros_like(self._target)
         self._block: Any = []
-        self._rows_a_step = sampler.num_replicas if getattr(sampler, "budget", None) else 1
+        self._rows_a_step = sampler.num_replicas if sampler.budget else 1
         self._trained = 0
         self.tokens = np.zeros(2, np.int64)
         """Real and padded, if the sampler knows lengths."""

@@ -108,7 +108,7 @@ class Preview:
                 f"{repeats[row]:,.2f}",
                 f"{self.epochs_to_see_all[row]:,.0f}".replace("inf", "never"),
             ]
-            for row in shown
+            for row in (np.sort(shown) if self.kind == "range" else shown)
         ]
         header = [self.kind, "count", "share", "repeats an epoch", "epochs to see all"]
         lines = [
@@ -129,7 +129,7 @@ def _option_notes(sampler: GlobalBatchSampler) -> list[str]:
         notes.append(
             f"Within them, {counts} values take turns; a sample repeats up to {most:,.1f} times."
         )
-    if getattr(sampler, "stages", None) and sampler.adaptive_plan is None:
+    if getattr(sampler, "stages", None) and sampler.feedback is None:
         notes.append("The shares move in stages; these are the epoch's mean.")
     if (repeats := getattr(sampler, "max_repeats", None)) is not None:
         notes.append(f"No source is seen more than {repeats:g} times in the run.")
@@ -138,7 +138,7 @@ def _option_notes(sampler: GlobalBatchSampler) -> list[str]:
         batches = trial.global_batches(0, trial.block_end(0, 1024))
         real, padded = tokens_of(trial, batches)
         notes.append(f"In the first steps, {1 - real / padded:.1%} of the tokens are padding.")
-        if budget := getattr(sampler, "budget", None):
+        if budget := sampler.budget:
             notes.append(
                 f"A batch's size varies; it is {padded / len(batches) / budget.tokens:.0%} full."
             )

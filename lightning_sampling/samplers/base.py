@@ -15,6 +15,7 @@ from lightning_sampling.engine.arrays import Floats, Ints, chunks
 from lightning_sampling.engine.cursor import Cursor
 from lightning_sampling.engine.dealing import Dealer, Shape
 from lightning_sampling.engine.length import RunLength
+from lightning_sampling.engine.packing import Budget
 from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.engine.strata import Rows
 from lightning_sampling.errors import SamplingError, listing, whole_number, within_limit
@@ -62,6 +63,8 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     lengths: Ints | None = None
     """Each sample's, if batches are made of similar ones."""
+    budget: Budget | None = None
+    """With `max_tokens`, what takes the place of a batch size."""
 
     drop_last = False
     """With this, Lightning's attempt to rebuild a DataLoader around it ends up in `__new__`."""
@@ -100,6 +103,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self._seed_may_differ = seed is None and _GLOBAL_SEED in os.environ
         seed = global_seed() if seed is None else seed
         self.seed, self._reshuffles = whole_number("seed", seed, least=0), True
+        self._is_set_apart = False
         self._ranks = Ranks.resolve(num_replicas, rank)
         self.num_replicas, self.rank = self._ranks.num_replicas, self._ranks.rank
         self.batch_size = self._ranks.batch_size(batch_size, global_batch_size)
@@ -181,6 +185,12 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self._seed_may_differ = False
         if not self.seed_is_given and seed != self.seed:
             self.seed = seed
+            self._forget_plans()
+
+    def set_apart(self, name: str) -> None:
+        """Among several loaders, one seed would pair the same samples of two sets for ever."""
+        if not self._is_set_apart:
+            self.seed, self._is_set_apart = self.key("loader", name), True
             self._forget_plans()
 
     def _forget_plans(self) -> None:
@@ -274,6 +284,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """The samples in this rank's batch."""
         return self.batch_size
 
+    def batch_weight(self, step: int) -> float:
+        """The size of this rank's batch over the usual size."""
+        return 1
+
     def global_batches(self, start: int, stop: int) -> Any:
         """Whole global batches of the current epoch, for steps within one block."""
         steps = np.arange(start, stop)[:, None]
@@ -356,7 +370,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
             "reshuffles": self._reshuffles,
             "epochs": self.epochs,
             "run_steps": self.length.steps,
-            "run_span": [self.length.batches, self.length.total],
+            "run_span": [self.length.batches, self.length.total, self.length.lead],
             "epoch": self.epoch,
             "step": self.step,
         }

@@ -34,7 +34,7 @@ _CLASHES = {
     ("shuffle=False", "a schedule"): "an epoch in order has no mix in its batches",
     ("repeat", "a schedule"): _SAME_DRAWS,
     ("repeat", "within"): _SAME_DRAWS,
-    ("repeat", "max_tokens"): _SAME_DRAWS,
+    ("repeat", "bucket_by"): _SAME_DRAWS,
     ("replacement", "within"): "independent draws take no turns",
     ("replacement", "max_tokens"): "a token budget takes a source's samples in turn",
     ("samples_per_subset", "max_repeats"): "a quota already says how often a source is seen",
@@ -138,9 +138,10 @@ class ConcatSampler(StratifiedSampler):
         if self._caps is None or self._caps[0] != self.length:
             mixes, steps = zip(*self._mixes_of_run(), strict=True)
             draws, most = np.array(steps) * self.global_batch_size, repeats * self.strata.sizes
+            most = np.floor(most + 1e-9)
             # A running count is off by under a sample for each level of the quotas' tree.
             spare = max(most.sum() - draws.sum(), 0) / len(most)
-            margin = np.minimum(min(np.log2(len(most)) / 2 - 0.5, spare / 2), most / 2).clip(0)
+            margin = np.minimum(min(np.ceil(np.log2(len(most))) - 1, spare / 2), most / 2).clip(0)
             self._caps = self.length, capping_factors(np.array(mixes), draws, most - margin)
         return self._caps[1]
 
@@ -152,10 +153,27 @@ class ConcatSampler(StratifiedSampler):
         if self.constant_shares:
             yield self.weights, total
         for epoch in range(0 if self.constant_shares else -(-total // batches)):
-            step, end = 0, min(batches, total - epoch * batches)
-            while step < end:
-                start, step = step, min(self._next_change(epoch, step), end)
-                yield self._mix.at(self._moment(epoch, start), self.epochs), step - start
+            end = min(batches, total - epoch * batches)
+            for start, steps in self.timeline.stretches(epoch, 0, end):
+                yield self._mix.at(self.timeline.moment(epoch, start), self.epochs), steps
+
+    def begin_pass(self) -> Iterator[Ints]:
+        batches = super().begin_pass()
+        self._refuse_longer_run(self.length.progress(len(self), self.epoch, self.step) >= 1)
+        return batches
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        wanted = self.length.span(len(self))[1] or 0
+        super()._restore(state)
+        self._refuse_longer_run(wanted > (self.length.span(len(self))[1] or wanted))
+
+    def _refuse_longer_run(self, is_longer: bool) -> None:
+        if is_longer and self.max_repeats is not None:
+            raise SamplingError(
+                f"max_repeats was shared out over {self.length.span(len(self))[1]:,} steps, so a "
+                "longer run could pass it. Give the full length from the start, or begin a new "
+                "run from these weights."
+            )
 
     def make_plan(self) -> BatchPlan:
         return self._plan_for(self.epoch_shape()) if self.constant_shares else super().make_plan()

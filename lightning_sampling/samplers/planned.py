@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, checksum, chunks
+from lightning_sampling.engine.arrays import Floats, Ints, checksum
 from lightning_sampling.engine.buckets import BucketedPlan, even_window
 from lightning_sampling.engine.length import RunLength
-from lightning_sampling.engine.packing import costs
+from lightning_sampling.engine.packing import Budget
 from lightning_sampling.engine.plans import BatchPlan
 from lightning_sampling.engine.strata import Rows, Strata
 from lightning_sampling.engine.streams import Stream
 from lightning_sampling.errors import SamplingError, warn_about_data, whole_number
+from lightning_sampling.feedback.blocks import Stretch
 from lightning_sampling.feedback.plan import AdaptivePlan
-from lightning_sampling.feedback.tokens import Budget, TokenPlan
+from lightning_sampling.feedback.tokens import TokenPlan, same_part
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.options import read_lengths
 from lightning_sampling.samplers.state import from_stored, to_stored
 
-_FEWEST_BUCKET_STEPS, _MOST_BUCKET_STEPS = 128, 512
+_FEWEST_BUCKET_STEPS, _USUAL_BUCKET_STEPS = 128, 512
+_BUCKET_STEPS_A_STRATUM = 256
+"""Each stratum is sorted on its own, so many strata need a longer window."""
 MOVING_BUCKET_STEPS = 64
 """Fewer, since shares stay fixed for a window."""
 _WINDOW_DRAWS = 1 << 17
@@ -55,11 +58,10 @@ class PlannedSampler(GlobalBatchSampler):
             )
         self.lengths = None if bucket_by is None else read_lengths(bucket_by, size)
         self.bucket_window = bucket_window and whole_number("bucket_window", bucket_window)
-        self.budget: Budget | None = None
         if self.lengths is not None and max_tokens is not None:
             if options.get("batch_size") or options.get("global_batch_size"):
                 raise SamplingError("Give max_tokens or a batch size, not both.")
-            self.budget = _budget(self.lengths, whole_number("max_tokens", max_tokens))
+            self.budget = Budget.of(self.lengths, whole_number("max_tokens", max_tokens))
             options["batch_size"] = 1  # So the default epoch is counted in draws.
         super().__init__(size, **options)
 
@@ -80,7 +82,8 @@ class PlannedSampler(GlobalBatchSampler):
         plan = self.make_plan()
         if self.lengths is None or isinstance(plan, AdaptivePlan):
             return plan
-        most = min(_WINDOW_DRAWS // self.global_batch_size, _MOST_BUCKET_STEPS)
+        wanted = max(_USUAL_BUCKET_STEPS, _BUCKET_STEPS_A_STRATUM * len(self._stratum_names()))
+        most = min(_WINDOW_DRAWS // self.global_batch_size, wanted)
         window = even_window(len(self), self.bucket_window or max(most, _FEWEST_BUCKET_STEPS))
         return BucketedPlan(plan, self.epoch_shape(), self.lengths, window, self.shares_until)
 
@@ -98,6 +101,10 @@ class PlannedSampler(GlobalBatchSampler):
 
     def _shares_at(self, epoch: int, step: int) -> Floats:
         return np.ones(1)
+
+    def _stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
+        """The shares for a block of an adaptive plan."""
+        return [Stretch(stop - start, self._shares_at(epoch, start))]
 
     def _forget_plans(self) -> None:
         super()._forget_plans()
@@ -123,29 +130,17 @@ class PlannedSampler(GlobalBatchSampler):
         if self.feedback is not None:
             window = self.block_steps
         self.max_prefetch = window if self.feedback is not None else 16 * window
-        parts = self._shares_at, *self.endless_stream(), self.make_dealer()
-        plan = TokenPlan(self.feedback, *parts, window, budget, self.rank)
-        plan.blocks.start_epoch(self.epoch, again=False)
-        return plan
+        parts = self._stretches, *self.endless_stream(), self.make_dealer()
+        return TokenPlan(self.feedback, *parts, window, budget, self.rank, self.epoch)
 
     def block_end(self, step: int, most: int) -> int:
         if (plan := self.token_plan) is None:
             return super().block_end(step, most)
-        return min(step + most, (step // plan.update_every + 1) * plan.update_every, len(self))
+        return min(step + most, plan.end_of_block(step), self.shares_until(self.epoch, step))
 
     def _batches(self, epoch: int, start: int) -> Iterator[Ints]:
-        if (plan := self.token_plan) is None:
-            yield from super()._batches(epoch, start)
-            return
-        while start < len(self):
-            stop, own = self.block_end(start, len(self)), slice(self.rank, None, self.num_replicas)
-            batches = plan.steps(start, stop)
-            samples = batches.samples.astype(np.int64)
-            for end, size in zip(
-                batches.ends[own].tolist(), batches.sizes[own].tolist(), strict=True
-            ):
-                yield samples[end - size : end]
-            start = stop
+        plan = self.token_plan
+        return super()._batches(epoch, start) if plan is None else plan.own_batches(start)
 
     @property
     def draws_a_step(self) -> float:
@@ -162,6 +157,10 @@ class PlannedSampler(GlobalBatchSampler):
     @cached_property
     def _mean_length(self) -> float:
         return float(np.mean(np.asarray(self.lengths)))
+
+    def batch_weight(self, step: int) -> float:
+        plan = self.token_plan
+        return 1 if plan is None else self.size_of_step(step) / plan.usual_batch(step)[0]
 
     def size_of_step(self, step: int) -> int:
         if (plan := self.token_plan) is None:
@@ -217,15 +216,20 @@ class PlannedSampler(GlobalBatchSampler):
         return ["0"]
 
     def _restore(self, state: Mapping[str, Any]) -> None:
+        given = self.length
         super()._restore(state)
         if "blocks" in state and (plan := self.adaptive_plan):
             if (steps := state.get("steps", len(self))) != len(self):
-                epochs, *counts = self.length
-                self.length = RunLength(
-                    epochs, *(n and max(n * len(self) // steps, 1) for n in counts)
-                )
+                self.length = self._length_on_these_devices(given, steps)
             plan.load_state_dict(from_stored(state))
             self.cursor.restore(self.epoch, plan.reported)
+
+    def _length_on_these_devices(self, given: RunLength, saved_steps: int) -> RunLength:
+        """Schedules go on from where they were. A Trainer knows best how many steps there are."""
+        progress = self.length.progress(saved_steps, self.epoch, self.step)
+        length = given if given.total else self.length.scaled(saved_steps, len(self))
+        step = same_part(self.step, saved_steps, len(self))
+        return length.moved_to(progress, len(self), self.epoch, step)
 
     def set_length(self, length: RunLength) -> None:
         plan = vars(self).get("plan")
@@ -241,14 +245,3 @@ class PlannedSampler(GlobalBatchSampler):
                 warn_about_data(f"{name} had no feedback for a whole epoch: see report_losses.")
             plan.jump(epoch, step)
         super()._before_jump(epoch, step)
-
-
-def _budget(lengths: Ints, tokens: int) -> Budget:
-    if (longest := int(lengths.max())) > tokens:
-        raise SamplingError(
-            f"Sample {int(lengths.argmax())} has the length {longest:,}, which is over "
-            f"max_tokens={tokens:,}, as {np.count_nonzero(lengths > tokens):,} are in all. "
-            "Raise it, or shorten them."
-        )
-    total = sum(costs(lengths[part], tokens).sum() for part in chunks(len(lengths)))
-    return Budget(lengths, tokens, float(len(lengths) / total))

@@ -87,7 +87,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
 
     def prior_probabilities(self) -> Floats:
         """The part that does not depend on feedback."""
-        return self._prior_in(self._moment(self.epoch, self.step))
+        return self._prior_in(self.timeline.moment(self.epoch, self.step))
 
     def class_difficulty(self) -> Floats:
         """The part that does: h, with all feedback so far."""

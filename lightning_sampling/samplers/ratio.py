@@ -66,9 +66,10 @@ class RatioSampler(ClassSampler):
         )
         self.epochs = None if epochs is None else whole_number("epochs", epochs)
         if isinstance(steps_per_epoch, str):
-            if self.stages or self.tree is not None:
+            if self.stages or self.tree is not None or self.budget:
                 raise SamplingError(
-                    f"steps_per_epoch={steps_per_epoch!r} needs one ratio, and no within."
+                    f"steps_per_epoch={steps_per_epoch!r} needs one ratio, and neither within "
+                    "nor max_tokens."
                 )
             self.set_default_steps(self._steps_until(steps_per_epoch))
 

@@ -1,8 +1,7 @@
 """The base of most samplers: strata, and a share of every batch for each."""
 
 from abc import abstractmethod
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,11 +15,12 @@ from lightning_sampling.engine.levels import Levels, Tree
 from lightning_sampling.engine.plans import BatchPlan, MixedPlan
 from lightning_sampling.engine.quotas import normalised
 from lightning_sampling.engine.rounds import round_length
-from lightning_sampling.engine.schedules import Moment, needs_length
 from lightning_sampling.engine.stages import Stages
 from lightning_sampling.engine.strata import OverlappingStrata, Strata
 from lightning_sampling.engine.streams import Laps, Stream, Turns
+from lightning_sampling.engine.timeline import Timeline
 from lightning_sampling.errors import SamplingError, number, one_of, whole_number
+from lightning_sampling.feedback.blocks import Stretch
 from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback, Losses
 from lightning_sampling.labels.encoding import Labels
@@ -28,7 +28,6 @@ from lightning_sampling.samplers.options import BatchOptions, read_levels
 from lightning_sampling.samplers.planned import MOVING_BUCKET_STEPS, PlannedSampler
 
 _DEFAULT_UPDATE_EVERY = 8
-_PARTS_OF_A_LONE_EPOCH = 100
 
 
 class StratifiedSampler(PlannedSampler):
@@ -65,7 +64,7 @@ class StratifiedSampler(PlannedSampler):
             self._add_levels(read_levels(within, size), number("within_power", within_power))
         elif within_power:
             raise SamplingError("within_power needs within, the values that it weighs.")
-        self._changes: tuple[int, list[int]] | None = None
+        self._timeline: Timeline | None = None
         one_round = round_length(len(strata), self.global_batch_size)
         self.block_steps = max(1, self.block_steps // one_round) * one_round
 
@@ -81,7 +80,7 @@ class StratifiedSampler(PlannedSampler):
     def make_plan(self) -> BatchPlan:
         if self.feedback is not None:
             regroup = None if self.lengths is None else partial(regrouped, self.lengths)
-            parts = self._shares_at, *self.endless_stream(), self.make_dealer()
+            parts = self._stretches, *self.endless_stream(), self.make_dealer()
             plan = AdaptivePlan(self.feedback, *parts, self.update_every, regroup)
             plan.blocks.start_epoch(self.epoch, again=False)
             return plan
@@ -102,53 +101,48 @@ class StratifiedSampler(PlannedSampler):
         checksums = " ".join(checksum(level.codes) for level in levels)
         self._level_settings = {"within": f"checksum {checksums}", "within_power": power}
 
+    @property
+    def timeline(self) -> Timeline:
+        known = self._timeline
+        if known is None or (known.length, known.steps) != (self.length, len(self)):
+            known = Timeline(self.length, len(self), self.stages, self.follows_a_curve)
+        self._timeline = known
+        return known
+
     def shares_until(self, epoch: int, step: int) -> int:
         if plan := self.adaptive_plan:
-            return min((step // plan.update_every + 1) * plan.update_every, len(self))
-        return self._next_change(epoch, step)
-
-    def _next_change(self, epoch: int, step: int) -> int:
-        """The next step of the epoch at which a schedule moves, or its end."""
-        moment, steps, end = self._moment(epoch, step), self.length.steps, len(self)
-        if steps and isinstance(moment, Moment) and moment.part < moment.parts - 1:
-            end = -(-(moment.part + 1) * steps // moment.parts)
-        return min(end, step + self._stage_at(epoch, step)[1]) if self.stages else end
-
-    def _stage_at(self, epoch: int, step: int) -> tuple[float, int]:
-        """The progress of the run that stands for a step's stage, and the steps left in that."""
-        batches, total = self.length.span(len(self))
-        if total is None:
-            raise needs_length("Stages")
-        if self._changes is None or self._changes[0] != total:
-            each = (stages.changes(total) for stages in self.stages)
-            self._changes = total, sorted({total}.union(*each))
-        changes, now = self._changes[1], epoch * batches + min(step, batches - 1)
-        if now >= total:
-            return 1, len(self)
-        start, stop = changes[(at := bisect_right(changes, now)) - 1 : at + 1]
-        ends_in_this_epoch = stop < (epoch + 1) * batches
-        return (start + stop) / 2 / total, stop - now if ends_in_this_epoch else len(self)
+            return min(plan.end_of_block(step), self.timeline.next_stage(epoch, step))
+        return self.timeline.next_change(epoch, step)
 
     def stratum_probabilities(self) -> Floats:
         """With all feedback so far; without feedback, the mean over this epoch."""
-        if self.adaptive_plan:
+        if self.feedback is not None:
             self.wait_for_losses()
             return self._shares_at(self.epoch, self.step)
-        step, mean = 0, np.zeros(1)
-        while step < len(self):
-            start, step = step, self.shares_until(self.epoch, step)
-            mean = mean + self.plan.shares(self.epoch, start) * ((step - start) / len(self))
+        shares_at = self._shares_at if self.budget else self.plan.shares
+        return self._mean(shares_at, self.epoch, 0, len(self))
+
+    def _mean(
+        self, shares_at: Callable[[int, int], Floats], epoch: int, start: int, stop: int
+    ) -> Floats:
+        mean, steps = np.zeros(1), stop - start
+        for first, count in self.timeline.stretches(epoch, start, stop):
+            mean = mean + shares_at(epoch, first) * (count / steps)
         return mean
 
-    def _moment(self, epoch: int, step: int) -> int:
-        progress = self._stage_at(epoch, step)[0] if self.stages else 0
-        if epoch or not (steps := self.length.steps) or not self.follows_a_curve:
-            return Moment(epoch, progress=progress) if self.stages else epoch
-        parts = min(steps, _PARTS_OF_A_LONE_EPOCH)
-        return Moment(epoch, min(step * parts // steps, parts - 1), parts, progress)
+    def _stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
+        """A block is cut where a stage begins. Each part has the mean of its steps' shares."""
+        if not self.stages and self.lengths is None:  # Its few steps need no mean.
+            return super()._stretches(epoch, start, stop)
+        found = []
+        while start < stop:
+            end = min(self.timeline.next_stage(epoch, start), stop)
+            found.append(Stretch(end - start, self._mean(self._shares_at, epoch, start, end)))
+            start = end
+        return found
 
     def _shares_at(self, epoch: int, step: int) -> Floats:
-        shares = self._shares_with_feedback(self._moment(epoch, step))
+        shares = self._shares_with_feedback(self.timeline.moment(epoch, step))
         if self.left_out is not None:
             shares = np.where(self.left_out, 0, shares)
         return normalised(shares, len(self.strata), type(self).__name__)

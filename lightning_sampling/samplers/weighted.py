@@ -12,7 +12,7 @@ from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Stream
 from lightning_sampling.engine.weights import Weighted
 from lightning_sampling.errors import SamplingError, number
-from lightning_sampling.labels.density import smoothed_density
+from lightning_sampling.labels.density import ranges_of, smoothed_density
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import (
     find_groups,
@@ -64,6 +64,8 @@ class WeightedSampler(PlannedSampler):
     shuffles_batches = False  # Its slots are in random order already.
     weights_are_counts = False
     """Whether the weights add up to an epoch's draws; otherwise the dataset's size does."""
+    ranges: Labels | None = None
+    """Those of a continuous target, by which the draws are reported."""
 
     def __init__(
         self,
@@ -117,10 +119,12 @@ class WeightedSampler(PlannedSampler):
             bandwidth: of the Gaussian kernel, in the target's unit; by default 1/25 of its spread.
             max_ratio: the most that one weight may be over another, so that no outlier takes over.
         """
-        density = smoothed_density(find_numbers(data, column), bandwidth)
+        density = smoothed_density(targets := find_numbers(data, column), bandwidth)
         weights = (density / density.max()) ** -number("power", power)
         weights = np.minimum(weights, number("max_ratio", max_ratio, least=1))
-        return cls(weights, **with_columns(options, data))
+        sampler = cls(weights, **with_columns(options, data))
+        sampler.ranges = ranges_of(targets)
+        return sampler
 
     def make_plan(self) -> BatchPlan:
         return self._weights.plan(self.epoch_shape(), self.replacement)

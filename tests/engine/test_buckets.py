@@ -31,10 +31,46 @@ def test_buckets_cut_the_padding_and_keep_the_draws_and_shares():
     assert all(abs(np.corrcoef(longest[lag:], longest[:-lag])[0, 1]) < 0.05 for lag in (1, 481))
 
 
-def test_the_copies_of_a_rare_sample_go_to_different_batches():
-    labels = np.arange(20_000) < 64
-    sampler = ls.RatioSampler(labels, 3, bucket_by=LENGTHS[:20_000], batch_size=32)
-    assert np.mean([len(set(batch)) for batch in sampler]) > 31
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        ls.ClassBalancedSampler,
+        ls.WeightedSampler.inverse_frequency,
+        partial(ls.RatioSampler, ratio=3, within=RANDOM.zipf(1.5, 20_000) % 300),
+    ],
+)
+def test_the_copies_of_a_rare_sample_seldom_meet(sampler):
+    batches = list(sampler(np.arange(20_000) < 200, bucket_by=LENGTHS[:20_000], batch_size=32))
+    assert np.mean([len(set(batch)) for batch in batches]) > 29
+    assert max(np.bincount(batch).max() for batch in batches) <= 3
+
+
+def test_many_classes_get_a_longer_window():
+    labels = np.arange(len(LENGTHS)) % 20
+    assert padding(list(ls.ClassBalancedSampler(labels, bucket_by=LENGTHS, batch_size=32))) < 0.06
+
+
+def test_under_a_budget_a_named_epoch_is_the_one_that_a_run_reaches():
+    fresh = partial(make, max_tokens=4096, steps_per_epoch=9, bucket_window=4)
+    run = fresh()
+    epochs = [list(run) for _ in range(5)]
+    for sampler, named in ((fresh(), [3, 4]), (fresh(), [0, 2, 4]), (run, [1, 0, 3])):
+        for epoch in named:
+            sampler.set_epoch(epoch)
+            assert list(sampler) == epochs[epoch]
+
+
+def test_under_a_budget_only_several_steps_without_a_finite_loss_stop_the_run():
+    sampler = ls.ClassPrioritySampler(LABELS, bucket_by=LENGTHS, max_tokens=8192)
+
+    def train(steps, is_lost):
+        for step, batch in zip(range(steps), sampler, strict=False):
+            sampler.report_losses(np.full(len(batch), np.nan if is_lost(step) else 1))
+            sampler.wait_for_losses()
+
+    train(20, lambda step: 5 <= step < 12)
+    with pytest.raises(ls.SamplingError, match="the last 8 steps"):
+        train(20, lambda step: True)
 
 
 @pytest.mark.parametrize("replicas", [1, 3, 8])
@@ -85,6 +121,8 @@ def test_changing_the_number_of_devices_again_and_again_keeps_even_coverage(wind
         (partial(make, max_tokens=2000), rf"Sample {LENGTHS.argmax()} has the length 2,048"),
         (partial(make, max_tokens=4000, batch_size=4), "not both"),
         (partial(make, max_tokens=4000, bucket_by=None), "need bucket_by"),
+        (partial(make, max_tokens=4000, steps_per_epoch="longest"), "nor max_tokens"),
+        (partial(ls.ConcatSampler, [2], 2, repeat=2, bucket_by=[1, 2], batch_size=1), "same draws"),
         (partial(make, batch_size=4, bucket_by=LENGTHS / 2), "fractions"),
         (partial(ls.GroupSampler, [0, 1], bucket_by=[1, 2], max_tokens=9), "mix the groups"),
         (partial(ls.ConcatSampler, [2], 2, shuffle=False, bucket_by=[1, 2], batch_size=1), "order"),

@@ -87,7 +87,7 @@ CASES["two weighed levels"] = with_options(
 CASES |= {
     f"{name}, bucketed": with_options(name, bucket_by=lengths, bucket_window=6)
     for name in CASES
-    if name.split()[-1] not in ("ordered", "mapping", "power", "sqrt", "schedule", "mix")
+    if name.split()[-1] not in ("ordered", "repeat", "mapping", "power", "sqrt", "schedule", "mix")
 }
 PACKED = (
     "shuffle", "ratio", "progressive", "priority", "concat quota", "staged weights", "weighted",

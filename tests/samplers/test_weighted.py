@@ -38,3 +38,11 @@ def test_rare_values_of_a_continuous_target_come_more_often():
     shares = np.histogram(targets, 8, (-2, 2), weights=chances)[0]
     assert shares / shares.mean() == pytest.approx(1, abs=0.07)
     assert chances[-1] / chances.min() == pytest.approx(100)
+
+
+def test_a_continuous_target_may_be_whole_numbers_that_were_read_as_labels():
+    ages = np.array([30] * 50 + [90])
+    dataset = ls.ArrayDataset(np.zeros((51, 1)), columns={"age": ages})
+    sampler = ls.WeightedSampler.inverse_density
+    preview = ls.SamplingDataModule(dataset, labels="age", sampler=sampler, batch_size=3).preview()
+    assert preview.repeats[1] / preview.repeats[0] == pytest.approx(50**0.5)

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.errors import SamplingError
 from lightning_sampling.integrations.lightning.trainers import (
     current_batch,
     never_compiled,
@@ -29,6 +30,8 @@ class BatchInfo:
     @never_compiled
     def of(cls, trainer: Trainer, loader: object = None) -> "BatchInfo":
         """In `training_step`. Among several training loaders, give one's key or position."""
+        if trainer.evaluating or trainer.sanity_checking or trainer.predicting:
+            raise SamplingError("BatchInfo describes training batches: call it in training_step.")
         return cls(trainer, *current_batch(trainer, loader, "BatchInfo.of"))
 
     @cached_property
@@ -47,8 +50,7 @@ class BatchInfo:
     @never_compiled
     def weights(self) -> torch.Tensor:
         """With these, `(losses * weights).mean()` counts a sample alike in a batch of any size."""
-        plan = getattr(self._loader.sampler, "token_plan", None)
-        weight = 1 if plan is None else len(self._rows) / plan.usual_batch(self._step)[0]
+        weight = self._loader.sampler.batch_weight(self._step)
         return on_device(np.full(len(self._rows), weight, np.float32), self._trainer)
 
     @cached_property

@@ -32,13 +32,14 @@ from lightning_sampling.integrations.lightning.reported import (
     per_sample_values,
 )
 from lightning_sampling.integrations.lightning.resuming import Progress, hand_over
-from lightning_sampling.integrations.lightning.several import SeveralLoaders
+from lightning_sampling.integrations.lightning.several import SeveralLoaders, own_length
 from lightning_sampling.integrations.lightning.signals import HeldSignals
 from lightning_sampling.integrations.lightning.trainers import (
     datamodule_of,
     evaluation_loaders,
     own_training_loaders,
     run_length,
+    training_loaders,
     training_sampler,
 )
 from lightning_sampling.samplers.base import GlobalBatchSampler
@@ -146,7 +147,9 @@ class SamplingCallback(Callback):
         if is_second and trainer.max_steps > 0 and not pl_module.automatic_optimization:
             # Only now is it known how often the model steps its optimisers.
             steps_a_batch = trainer.global_step / trainer.num_training_batches
-            sampler.set_length(run_length(trainer, len(sampler), steps_a_batch))
+            for name, each in self.samplers.items():
+                length = own_length if name else run_length
+                each.set_length(length(trainer, len(each), steps_a_batch))
         sampler.cursor.seek(trainer.current_epoch, 0)
         self._progress.owe(trainer, "nothing")
         self._resume(trainer, is_mid_epoch=False)
@@ -176,11 +179,12 @@ class SamplingCallback(Callback):
         self._progress.owe(trainer, "validation")
         # Under manual optimisation, returning nothing is the norm and does not mean "skipped".
         first = trainer.fit_loop.total_batch_idx == 0 and not pl_module.automatic_optimization
+        learners = sum(each.loss_source == "train" for each in self.samplers.values())
         for name, each in self.samplers.items():
             values = None
             if each.loss_source == "train" and (bool(outputs) or first):
-                own = outputs_for(name, outputs, (each.feedback or Feedback).output)
-                values = per_sample_values(own, each, "training_step")
+                own = outputs_for(name, outputs, (each.feedback or Feedback).output, learners > 1)
+                values = per_sample_values(own, each, "training_step", name=name)
             each.report_losses(values)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -245,7 +249,8 @@ class SamplingCallback(Callback):
         if new is not None and (new is not old or saved is not None):
             check_samplers_agree(trainer, new)
             new.prepare(run_length(trainer, len(new)), prefetch=0)
-            self._rows = hand_over(trainer, saved, old, self._rows)
+            [loader] = training_loaders(trainer)
+            self._rows = hand_over(trainer, loader, saved, old, self._rows)
         self.sampler = training_sampler(trainer)
 
     # Evaluation

@@ -101,12 +101,10 @@ class SamplingMonitor(Callback):
         return self.by_loader[name].start_epoch(loader.batch_sampler, self._breakdown(loader))
 
     def _add_losses(self, name: str, loader: Any, step: int, outputs: Any) -> None:
-        own = outputs_for(name, outputs, Feedback.output)
+        own = outputs_for(name, outputs, Feedback.output, may_be_anothers=bool(name))
         losses = own.get(Feedback.output) if isinstance(own, Mapping) else None
         rows: Any = getattr(loader, "recent_indices", {}).get(step)
-        # Among several loaders, values that name none could be another's.
-        is_ours = rows is not None and (not name or own is not outputs)
-        if is_ours and isinstance(losses, torch.Tensor) and losses.numel() == len(rows):
+        if rows is not None and isinstance(losses, torch.Tensor) and losses.numel() == len(rows):
             breakdown = self._breakdown(loader)
             self._losses[name].add(loader.batch_sampler.epoch, breakdown, rows, losses.reshape(-1))
 

@@ -18,8 +18,9 @@ from lightning_sampling.samplers.base import GlobalBatchSampler
 
 
 def per_sample_values(
-    outputs: Any, sampler: GlobalBatchSampler, hook: str, size: int | None = None
+    outputs: Any, sampler: GlobalBatchSampler, hook: str, size: int | None = None, name: str = ""
 ) -> torch.Tensor:
+    """`name` is the loader's, if it is one of several."""
     size = size or sampler.size_of_step(sampler.step - 1)
     key = (sampler.feedback or Feedback).output
     values = outputs.get(key) if isinstance(outputs, Mapping) else None
@@ -27,6 +28,7 @@ def per_sample_values(
         return values if values.ndim == 1 else values[:, 0]
     got = f"shape {tuple(values.shape)}" if isinstance(values, torch.Tensor) else "no such tensor"
     value = "Categorical(logits=logits).entropy()" if "entropy" in key else "losses"
+    value = f"{{{name!r}: {value}, ...}}" if name else value
     raise SamplingError(
         f"{type(sampler).__name__} needs {key!r} of shape ({size},) from {hook}, but got {got}. "
         'End it with:\n    losses = F.cross_entropy(logits, y, reduction="none")\n'
@@ -34,13 +36,14 @@ def per_sample_values(
     )
 
 
-def outputs_for(name: str, outputs: Any, key: str) -> Any:
+def outputs_for(name: str, outputs: Any, key: str, may_be_anothers: bool) -> Any:
     """Among several loaders, a step gives its values by each one's key or position."""
-    values = outputs.get(key) if name and isinstance(outputs, Mapping) else None
-    if isinstance(values, Mapping | list | tuple):
-        pairs = values.items() if isinstance(values, Mapping) else enumerate(values)
-        return {key: next((value for at, value in pairs if str(at) == name), None)}
-    return outputs
+    values = outputs.get(key) if isinstance(outputs, Mapping) else None
+    if not isinstance(values, Mapping | list | tuple):
+        return None if may_be_anothers else outputs
+    pairs = values.items() if isinstance(values, Mapping) else enumerate(values)
+    named = {str(at) if name or len(values) > 1 else "": value for at, value in pairs}
+    return {key: named.get(name)}
 
 
 class ValidationLosses:

@@ -16,7 +16,6 @@ from lightning_sampling.integrations.lightning.ranks import is_sharded
 from lightning_sampling.integrations.lightning.trainers import (
     datamodule_of,
     reload_period,
-    training_loaders,
 )
 from lightning_sampling.labels.rows import positions_in, row_identities
 from lightning_sampling.samplers.base import GlobalBatchSampler
@@ -119,13 +118,18 @@ def _glimpse_of_weights(trainer: Trainer) -> list[Any] | None:
 
 
 def hand_over(
-    trainer: Trainer, saved: Mapping[str, Any] | None, old: GlobalBatchSampler | None, rows: Any
+    trainer: Trainer,
+    loader: Any,
+    saved: Mapping[str, Any] | None,
+    old: GlobalBatchSampler | None,
+    rows: Any,
+    clock: GlobalBatchSampler | None = None,
 ) -> Ints | None:
     """Give a new loader the `saved` state, or else that of the `old` sampler, which had `rows`.
 
     Between epochs, a reloaded loader may differ. Returns its rows, if a later one will need them.
+    Among several loaders, `clock` has the Trainer's position.
     """
-    [loader] = training_loaders(trainer)
     sampler = loader.batch_sampler
     has_rows = reload_period(trainer) and sampler.feedback and hasattr(loader, "dataset")
     new_rows = row_identities(loader.dataset) if has_rows else None
@@ -137,7 +141,8 @@ def hand_over(
         return new_rows
     sampler.adopt_defaults(state["fingerprint"])
     is_same = sampler.fingerprint() == state["fingerprint"]
-    is_between_epochs = state["epoch"] < trainer.current_epoch or not state["step"]
+    epoch, step = (state["epoch"], state["step"]) if clock is None else (clock.epoch, clock.step)
+    is_between_epochs = epoch < trainer.current_epoch or not step
     if not is_same and is_between_epochs and reload_period(trainer):
         moved = (
             None if rows is None or new_rows is None else positions_in(np.asarray(rows), new_rows)
@@ -147,8 +152,7 @@ def hand_over(
         (loader if isinstance(loader, SamplingLoader) else sampler).load_state_dict(state)
         if getattr(data := datamodule_of(trainer), "sampler", None) is sampler:
             data.sampler = loader.batch_sampler
-        if (
-            loader.batch_sampler.step != state["step"] and not is_between_epochs
-        ):  # Tokens, on other devices.
+        has_moved = loader.batch_sampler.step != step  # A token budget, on other devices.
+        if has_moved and clock is None and not is_between_epochs:
             fit_loop.move_to_step(trainer, sampler.step)
     return new_rows

@@ -6,13 +6,16 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.ranks import check_samplers_agree
-from lightning_sampling.integrations.lightning.trainers import reload_period, run_length
+from lightning_sampling.integrations.lightning.resuming import hand_over
+from lightning_sampling.integrations.lightning.trainers import run_length
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.shuffle import ShuffleSampler
+from lightning_sampling.samplers.state import to_stored
 
 
 class SeveralLoaders:
@@ -22,6 +25,7 @@ class SeveralLoaders:
     def __init__(self) -> None:
         self.clock = ShuffleSampler([0], batch_size=1, seed=0, num_replicas=1, rank=0)
         self.samplers: dict[str, GlobalBatchSampler] = {}
+        self._rows: dict[str, Ints | None] = {}
 
     def follow(
         self, trainer: Trainer, loaders: Mapping[str, Any], saved: Mapping[str, Any] | None
@@ -42,17 +46,21 @@ class SeveralLoaders:
             sampler.cursor.has_own_epochs = True
             if sampler is old.get(name) and saved is None:
                 continue
+            sampler.set_apart(name)
             check_samplers_agree(trainer, sampler)
             if sampler.epoch or sampler.step:
                 sampler.cursor.seek(0, 0)
-            sampler.prepare(_own_length(trainer, len(sampler)), prefetch=0)
-            if saved is not None:
-                _hand_over(trainer, saved["loaders"][name], sampler)
-            elif name in old and trainer.global_step:
-                _hand_over(trainer, old[name].state_dict(), sampler)
+            sampler.prepare(own_length(trainer, len(sampler)), prefetch=0)
+            state = None if saved is None else saved["loaders"][name]
+            before = old.get(name), self._rows.get(name)
+            self._rows[name] = hand_over(trainer, loaders[name], state, *before, self.clock)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"loaders": {name: sampler.state_dict() for name, sampler in self.samplers.items()}}
+        states = {
+            name: sampler.state_dict() | {"rows": to_stored(self._rows[name])}
+            for name, sampler in self.samplers.items()
+        }
+        return {"loaders": states}
 
 
 def _check_names(saved: Mapping[str, Any], loaders: Mapping[str, Any]) -> None:
@@ -63,21 +71,14 @@ def _check_names(saved: Mapping[str, Any], loaders: Mapping[str, Any]) -> None:
         )
 
 
-def _own_length(trainer: Trainer, steps: int) -> RunLength:
+def own_length(trainer: Trainer, steps: int, optimisers: float = 0) -> RunLength:
     """As many of its own epochs as the run has steps for."""
-    longest = private.combined_length(trainer)
-    total = (
-        run_length(trainer, longest or 2**40).total if longest or trainer.max_steps > 0 else None
-    )
-    if total is None:
+    if (longest := private.combined_length(trainer)) is None:
+        # Lightning then reads every loader a batch ahead, across the end of its epoch too.
+        raise SamplingError(
+            "A training loader beside ours has no length, so ours could not be resumed. Give it, "
+            "or its IterableDataset, a __len__."
+        )
+    if (total := run_length(trainer, longest, optimisers).total) is None:
         return RunLength()
     return RunLength(math.ceil(total / steps), total if total <= steps else None, steps, total)
-
-
-def _hand_over(trainer: Trainer, state: Mapping[str, Any], sampler: GlobalBatchSampler) -> None:
-    """A reloaded loader whose data have changed begins its next epoch."""
-    sampler.adopt_defaults(state["fingerprint"])
-    if reload_period(trainer) and sampler.fingerprint() != state["fingerprint"]:
-        sampler.take_over(state)
-    else:
-        sampler.load_state_dict(state)

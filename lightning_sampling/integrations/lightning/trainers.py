@@ -110,7 +110,8 @@ def current_batch(trainer: Trainer, name: object, asker: str) -> tuple[Any, int]
     ours = {k: v for k, v in own_training_loaders(trainer).items() if hasattr(v, "recent_indices")}
     if not ours:
         raise SamplingError(f"{asker} needs a fit on a SamplingDataModule or SamplingLoader.")
-    if (key := next(iter(ours)) if name is None and len(ours) == 1 else str(name)) not in ours:
+    is_clear = "" in ours or (name is None and len(ours) == 1)
+    if (key := next(iter(ours)) if is_clear else str(name)) not in ours:
         raise SamplingError(f"{asker} needs loader=, one of {listing(ours)}.")
     loader = ours[key]
     step = next(reversed(loader.recent_indices), 0) if key else max(trainer.fit_loop.batch_idx, 0)

@@ -77,3 +77,24 @@ def test_the_monitors_losses_survive_a_resume(tmp_path):
     fit(data_module("ratio"), callbacks=[monitors[0], saver])
     fit(data_module("ratio"), None, saver.saved[3][0], callbacks=[monitors[1]])
     assert np.array_equal(monitors[0].history[0]["loss"], monitors[1].history[0]["loss"])
+
+
+def test_a_validation_step_is_not_told_of_a_training_batch():
+    class Asking(Recorder):
+        def validation_step(self, batch, batch_idx):
+            ls.BatchInfo.of(self.trainer)
+
+    with pytest.raises(ls.SamplingError, match="call it in training_step"):
+        fit(data_module("ratio"), Asking(), num_sanity_val_steps=0)
+
+
+@pytest.mark.parametrize("sampler", [ls.WeightedSampler.inverse_density, None])
+def test_a_continuous_target_is_reported_by_range(sampler):
+    prices = np.append(np.linspace(0, 1, 50), np.linspace(9, 10, 10))
+    dataset = ls.ArrayDataset(np.arange(60), LABELS, columns={"price": prices})
+    data = ls.SamplingDataModule(dataset, sampler=sampler, labels="price", batch_size=6)
+    preview, monitor = data.preview(), ls.SamplingMonitor()
+    assert (preview.kind, preview.counts[0]) == ("range", 50)
+    assert (preview.shares[0] < 0.8) == (sampler is not None)
+    steps = fit(data, max_epochs=1, callbacks=[monitor])
+    assert monitor.history[0]["drawn"][0] == sum(row < 50 for *_, rows in steps for row in rows)

@@ -5,10 +5,18 @@ import pytest
 import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import CombinedLoader
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 import lightning_sampling as ls
-from tests.helpers import LABELS, SAMPLERS, Recorder, check_every_resume, fit, numbered
+from tests.helpers import (
+    LABELS,
+    SAMPLERS,
+    Recorder,
+    SaveEverywhere,
+    check_every_resume,
+    fit,
+    numbered,
+)
 
 
 class Paired(Recorder):
@@ -54,6 +62,7 @@ COMBINED = {
 def test_each_loader_goes_on_as_it_would_alone(name):
     steps = fit(Own(COMBINED[name]), Paired(), max_epochs=4)
     alone = ls.ShuffleSampler(range(42), batch_size=6)
+    alone.set_apart("1")
     assert [step[1] for step in steps] == [b for _ in range(6) for b in alone][: len(steps)]
     rare = [np.count_nonzero(LABELS[step[0]]) for step in steps]
     assert rare == [1] * (len(steps) // 2) + [3] * (len(steps) // 2)
@@ -85,12 +94,49 @@ def test_each_set_has_its_own_feedback_preview_and_history():
         assert all("loss" in record for record in records)
 
 
-def test_two_domains_of_one_size_are_not_paired_for_ever():
-    data = ls.SamplingDataModule({"a": numbered(), "b": numbered()}, batch_size=6)
-    assert not any(step["a"] == step["b"] for step in fit(data, Paired()))
+@pytest.mark.parametrize("seed", [None, 3])
+def test_two_domains_of_one_size_are_not_paired_for_ever(seed):
+    sets, options = {"a": numbered(), "b": numbered()}, {"batch_size": 6, "seed": seed}
+    data = partial(ls.SamplingDataModule, sets, **options)
+    own = Own(lambda *_: {name: ls.SamplingLoader(sets[name], **options) for name in sets})
+    steps = fit(data(), Paired())
+    assert not any(step["a"] == step["b"] for step in steps)
+    assert fit(own, Paired()) == steps
+    assert next(iter(data().train_dataloader()["b"]))[0].tolist() == steps[0]["b"]
+
+
+def test_a_resume_adopts_the_saved_seeds(tmp_path, monkeypatch):
+    monkeypatch.setenv("PL_GLOBAL_SEED", "5")
+    steps = fit(two_sets(), Paired(), callbacks=[saver := SaveEverywhere(tmp_path)])
+    monkeypatch.delenv("PL_GLOBAL_SEED")
+    path, done = saver.saved[3][:2]
+    assert fit(two_sets(), Paired(), path) == steps[done:]
+
+
+def test_a_mapping_of_one_set_keeps_its_name():
+    data = ls.SamplingDataModule({"a": numbered()}, sampler=SAMPLERS["priority"], batch_size=6)
+    fit(data, Paired())
+    assert data.parts["a"].sampler.class_difficulty().min() < 1
+
+
+def test_losses_that_name_no_loader_do_not_feed_two_samplers():
+    class Bare(Paired):
+        def training_step(self, batch, batch_idx):
+            return {"loss": self.weight**2, "per_sample_loss": self.losses(batch["a"])}
+
+    sets = {"a": numbered(), "b": numbered()}
+    with pytest.raises(ls.SamplingError, match=r"\{'a': losses, "):
+        fit(ls.SamplingDataModule(sets, sampler=SAMPLERS["priority"], batch_size=6), Bare())
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(7))
 
 
 def test_what_cannot_be_right_is_refused():
+    with pytest.raises(ls.SamplingError, match="has no length"):
+        fit(Own(lambda ours, _: {0: ours, "plain": DataLoader(Stream())}), Paired())
     with pytest.raises(ls.SamplingError, match="'max_size' cannot be resumed"):
         fit(Own(lambda *loaders: CombinedLoader(list(loaders), "max_size")), Paired())
     with pytest.raises(ls.SamplingError, match="batch_size names 'b', but the sets are 'a'"):

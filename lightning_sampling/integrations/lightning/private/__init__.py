@@ -79,7 +79,9 @@ def combination_mode(trainer: Any) -> str:
 
 def combined_length(trainer: Any) -> int | None:
     """The steps of an epoch over all training loaders, before any limit, if all have a length."""
-    loaders = trainer.fit_loop._combined_loader.flattened
-    if not all(hasattr(loader, "__len__") for loader in loaders):
+    from lightning.fabric.utilities.data import sized_len
+
+    lengths: list[Any] = list(map(sized_len, trainer.fit_loop._combined_loader.flattened))
+    if None in lengths:
         return None
-    return (min if combination_mode(trainer) == "min_size" else max)(map(len, loaders))
+    return int((min if combination_mode(trainer) == "min_size" else max)(lengths))
