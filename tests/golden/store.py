@@ -18,7 +18,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from PIL import Image
 
 import lightning_sampling as ls
-from tests.golden import cases
+from tests.golden import cases, options
 
 RELEASE = Path(ls.__file__).parents[1]
 
@@ -34,6 +34,7 @@ def store_samplers(folder):
         before, after = (torch.tensor(part, dtype=torch.uint8) for part in (before, list(steps)))
         stored[f"{name} on {world}"] = {"state": state, "before": before, "after": after}
     torch.save(stored, folder / "samplers.pt")
+    torch.save({name: options.run(name) for name in options.SAMPLERS}, folder / "options.pt")
 
 
 def store_loaders(folder):
@@ -49,14 +50,12 @@ def store_fits(folder):
     """Lightning's own checkpoints: in mid-epoch, after a last batch, and at an epoch's end."""
     results = {}
     for name in cases.FITS:
-        options = {"dirpath": folder, "save_top_k": -1, "auto_insert_metric_name": False}
+        common = {"dirpath": folder, "save_top_k": -1, "auto_insert_metric_name": False}
         results[name] = cases.fit(
             name,
             [
-                ModelCheckpoint(
-                    filename=f"{name}-{{step}}-batch", every_n_train_steps=1, **options
-                ),
-                ModelCheckpoint(filename=f"{name}-{{step}}-epoch", **options),
+                ModelCheckpoint(filename=f"{name}-{{step}}-batch", every_n_train_steps=1, **common),
+                ModelCheckpoint(filename=f"{name}-{{step}}-epoch", **common),
             ],
         )
     for path in folder.glob("*.ckpt"):

@@ -14,7 +14,7 @@ import torch
 
 from lightning_sampling.app.predict import predict
 from tests.app.helpers import rows_of, trained, weights
-from tests.golden import cases
+from tests.golden import cases, options
 
 FORMATS = sorted(Path(__file__).parent.glob("format_*"))
 MANUAL = dict(
@@ -56,6 +56,15 @@ def test_a_new_run_draws_the_batches_of_the_latest_format(name, world):
     case = load(FORMATS[-1] / "samplers.pt")[f"{name} on {world}"]
     drawn = list(cases.steps_of(name, cases.ranks_of(name, world), passes=3))
     assert drawn == case["before"].tolist() + case["after"].tolist()
+
+
+@pytest.mark.parametrize("name", options.SAMPLERS)
+@pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda path: path.name)
+def test_stored_options_are_followed_by_the_same_batches(folder, name):
+    case, sampler = load(folder / "options.pt")[name], options.SAMPLERS[name]()
+    sampler.load_state_dict(case["state"])
+    assert list(options.batches_of(sampler, passes=2)) == case["after"]
+    assert options.run(name)["before"] == load(FORMATS[-1] / "options.pt")[name]["before"]
 
 
 @pytest.mark.parametrize("name", cases.LOADERS)
