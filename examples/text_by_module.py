@@ -77,7 +77,7 @@ class Model(LightningModule):
 
 
 def run(passages, sampler, seed, options):
-    """Samples a second, and balanced accuracy on every fifth passage."""
+    """Samples trained on, the seconds that took, and balanced accuracy on every fifth passage."""
     seed_everything(seed, verbose=False)
     rows = np.arange(len(passages))
     held_out = sorted(rows[::5], key=passages.length.__getitem__)
@@ -98,8 +98,8 @@ def run(passages, sampler, seed, options):
         enable_model_summary=False,
     )
     trainer.fit(model, data)
-    speed = model.samples / (time.perf_counter() - start)
-    return speed, trainer.test(model, data, verbose=False)[0]["balanced_accuracy"]
+    seconds = time.perf_counter() - start
+    return model.samples, seconds, trainer.test(model, data, verbose=False)[0]["balanced_accuracy"]
 
 
 def main():
@@ -110,16 +110,17 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     passages = Passages(AutoTokenizer.from_pretrained(options.model))
-    budget = 32 * int(np.mean(passages.length))  # About 32 passages a step, on average.
+    budget = 32 * max(passages.length) // 2  # Half of what a random batch needs.
     samplers = {
         "random batches": partial(ls.ClassBalancedSampler, batch_size=32),
         "max_tokens": partial(ls.ClassBalancedSampler, bucket_by="length", max_tokens=budget),
     }
     for seed in range(options.seeds):
         for name, sampler in samplers.items():
-            speed, score = run(passages, sampler, seed, options)
+            samples, seconds, score = run(passages, sampler, seed, options)
             print(
-                f"seed {seed}, {name}: {speed:.0f} samples a second, balanced accuracy {score:.1%}"
+                f"seed {seed}, {name}: {samples} samples in {seconds:.0f} s, "
+                f"{samples / seconds:.0f} a second; balanced accuracy {score:.1%}"
             )
 
 

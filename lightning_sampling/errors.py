@@ -82,7 +82,8 @@ def exactly_one(**options: object) -> None:
     given = [f"{name}={value!r:.40}" for name, value in options.items() if value is not None]
     if len(given) != 1:
         got = " and ".join(given) or "none"
-        raise SamplingError(f"Give exactly one of {', '.join(options)}; got {got}.")
+        fix = " Unset the others, with None or null." if given else ""
+        raise SamplingError(f"Give exactly one of {', '.join(options)}; got {got}.{fix}")
 
 
 def within_limit(what: str, count: float, fix: str, limit: int = MAX_SAMPLES) -> None:

@@ -13,7 +13,7 @@ def test_the_text_example_runs_with_a_tiny_encoder(tmp_path):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     BertModel(BertConfig(vocab_size=64, num_hidden_layers=2, **sizes)).save_pretrained(tmp_path)
     output = run(ROOT / "examples/text_by_module.py", f"--model={tmp_path}", "--steps=3")
-    assert re.findall(r"seed 0, (.*): \d+ samples", output) == ["random batches", "max_tokens"]
+    assert re.findall(r"seed 0, (.*): \d+ samples in", output) == ["random batches", "max_tokens"]
 
 
 def test_the_language_model_follows_its_stages_and_its_cap():

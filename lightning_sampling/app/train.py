@@ -28,7 +28,7 @@ from lightning_sampling.app.summary import with_interval
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.datamodules.table import TableDataModule
-from lightning_sampling.errors import SamplingError, whole_number
+from lightning_sampling.errors import SamplingError, listed, whole_number
 from lightning_sampling.integrations.lightning.data_state import restore_data
 from lightning_sampling.integrations.lightning.trainers import length_under
 
@@ -109,7 +109,11 @@ def build_data(config: DictConfig) -> SamplingDataModule:
     # The defaults give way to what the user typed.
     options |= {name: config.sampler[name] for name in _SHARED if name in config.sampler}
     if config.sampler.get("max_tokens") is not None:
-        options["batch_size"] = options["global_batch_size"] = None
+        options["global_batch_size"] = None
+    if options["_target_"].endswith(".TableDataModule"):
+        sampler = plain(config.sampler)
+        named = [*listed(sampler.get("within")), *listed(sampler.get("bucket_by"))]
+        options.setdefault("columns", [name for name in named if isinstance(name, str)])
     if options.get("batch_size") is not None:
         options["global_batch_size"] = None
     data: SamplingDataModule = build(options, sampler=factory(config.sampler))

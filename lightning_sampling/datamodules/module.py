@@ -19,7 +19,7 @@ from lightning_sampling.integrations.lightning.trainers import is_running, rank_
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import build_sampler
 from lightning_sampling.loading.options import check_dataset, check_options
-from lightning_sampling.reporting.preview import Preview
+from lightning_sampling.reporting.preview import Preview, Previews
 from lightning_sampling.samplers.base import GlobalBatchSampler
 
 _SPLITS_OF_STAGE = {
@@ -50,8 +50,8 @@ class SamplingDataModule(LightningDataModule):
     Args:
         train, val, test, predict: datasets, or callables that build them in `setup`. The last
             three may also be a list or a mapping of several, each scored on its own. `train` may be
-            a mapping of several, which gives a dict of batches a step; `sampler`, the batch sizes
-            and `labels` may then be mappings with the same keys.
+            a mapping of several, which gives a dict of batches a step; `sampler`, the batch sizes,
+            `labels` and `collate_fn` may then be mappings with the same keys.
         sampler: a sampler's class or a `partial` of one; by default `ShuffleSampler`. It is built
             with the Trainer's rank, replica count and number of epochs, and shown as `.sampler`.
         batch_size, global_batch_size: samples a step on each device, or over all devices.
@@ -158,7 +158,7 @@ class SamplingDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Any:
         if parts := self._training_parts():
-            loaders = {name: part.train_dataloader() for name, part in parts.items()}
+            loaders = _for_each(parts, SamplingDataModule.train_dataloader)
             for name, loader in loaders.items():
                 loader.sampler.set_apart(str(name))
             self._loaders["train"] = list(loaders.values())
@@ -194,8 +194,16 @@ class SamplingDataModule(LightningDataModule):
         sets = self._given["train"]
         if not isinstance(sets, Mapping):
             return {}
+        if [*sets] == ["train"] or sets.keys() & {"val", "valid", "validation", "test"}:
+            raise SamplingError(
+                f"A mapping as train is several training sets, but {listing(sets)} look like "
+                "splits. Pass each on its own, as train=, val= and test=."
+            )
         for name, dataset in sets.items():
-            part = self.parts.setdefault(name, SamplingDataModule(dataset, **self.loader_options))
+            options = self.loader_options.copy()
+            options["collate_fn"] = _entry("collate_fn", options.get("collate_fn"), name, sets)
+            options = {key: value for key, value in options.items() if value is not None}
+            part = self.parts.setdefault(name, SamplingDataModule(dataset, **options))
             for option in ("sampler_factory", "batch_size", "global_batch_size", "labels"):
                 setattr(part, option, _entry(option, getattr(self, option), name, sets))
             part.seed, part._seed_is_given = self.seed, self._seed_is_given
@@ -222,7 +230,7 @@ class SamplingDataModule(LightningDataModule):
         With several training sets, it is a dict, and the epochs are each one's own.
         """
         if parts := self._training_parts():
-            return {name: part.preview(epoch, epochs, devices) for name, part in parts.items()}
+            return Previews(_for_each(parts, lambda part: part.preview(epoch, epochs, devices)))
         sampler, data = self._trial_sampler(devices)
         sampler.prepare(RunLength(epochs, len(sampler) if epochs == 1 else None), prefetch=0)
         sampler.set_epoch(epoch)
@@ -273,7 +281,8 @@ class SamplingDataModule(LightningDataModule):
         sets = self._evaluation_sets(split)
         if not sets and (self.trainer is None or self.trainer.state.fn != "fit"):
             raise SamplingError(f"There is no {split} set: pass {split}=... to the DataModule.")
-        column = self.labels if isinstance(self.labels, str) else None
+        like = next(iter(self._training_parts().values()), self)
+        column = like.labels if isinstance(like.labels, str) else None
         loaders = {
             name: EvaluationLoader(
                 dataset,
@@ -281,7 +290,7 @@ class SamplingDataModule(LightningDataModule):
                 **self._evaluation_batch(),
                 seed=self.seed,
                 labels=column if self.val_labels is None or split != "val" else self.val_labels,
-                **self.loader_options,
+                **like.loader_options,
             )
             for name, dataset in sets.items()
         }
@@ -300,6 +309,18 @@ class SamplingDataModule(LightningDataModule):
         if budget := sampler.budget:  # It has room for the longest samples.
             return {"batch_size": budget.tokens // int(budget.lengths.max())}
         return {"batch_size": sampler.batch_size}
+
+
+def _for_each(
+    parts: Mapping[str, SamplingDataModule], make: Callable[[SamplingDataModule], Any]
+) -> dict[str, Any]:
+    made = {}
+    for name, part in parts.items():
+        try:
+            made[name] = make(part)
+        except SamplingError as error:
+            raise SamplingError(f"In the training set {name!r}: {error}") from error
+    return made
 
 
 def _entry(option: str, given: Any, name: str, sets: Mapping[str, Any]) -> Any:

@@ -56,7 +56,9 @@ class MultiSourceDataModule(SamplingDataModule):
         )
         if given := {name: value for name, value in shares.items() if value is not None}:
             if options.get("sampler") is not None:
-                raise SamplingError(f"Give {listing(given)} or sampler=..., not both.")
+                raise SamplingError(
+                    f"Give {listing(given)} or sampler=..., not both: put it in the partial."
+                )
             options["sampler"] = partial(ConcatSampler, **given)
         super().__init__(None, val, test, predict, **options)
         self.sources = _by_name(sources)

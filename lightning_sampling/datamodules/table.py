@@ -44,6 +44,7 @@ class TableDataModule(SplitDataModule):
         group, time, split: the column to split by. Only `time` is also a feature.
         strata: columns to cross with the label, so that the sampler sees each combination.
         source: the column whose values `ConcatSampler` mixes.
+        columns: those that the sampler's `within` or `bucket_by` may name, beside `group`.
         max_categories: a column's commonest categories get a feature each, and the rest none.
         exact_labels: keep labels apart that differ in spaces or letter case.
         encoding, decimal, date_order, missing, header: see the manual's page on data.
@@ -72,6 +73,7 @@ class TableDataModule(SplitDataModule):
         split: str | None = None,
         strata: Names = None,
         source: str | None = None,
+        columns: Names = None,
         max_categories: int = 64,
         exact_labels: bool = False,
         encoding: str = "utf-8",
@@ -88,7 +90,7 @@ class TableDataModule(SplitDataModule):
         self.id, self.ignore, self.predict_path = listed(id), listed(ignore), predict_path
         self.categorical, self.numeric = listed(categorical), listed(numeric)
         self.split_by = {"group": group, "time": time, "split": split}
-        self.strata, self.source = listed(strata), source
+        self.strata, self.source, self.columns = listed(strata), source, listed(columns)
         self.max_categories = whole_number("max_categories", max_categories)
         self.format = TableFormat(encoding, decimal, date_order, listed(missing), header)
         self._fitted: dict[str, Any] = {}
@@ -146,7 +148,8 @@ class TableDataModule(SplitDataModule):
             self.sample_by(cross([labels, *map(tables.categories, self.strata)]), rows)
         self._identifiers = {split: self._ids(tables, self.id, rows[split]) for split in SPLITS[1:]}
         sources = None if self.source is None else tables.categories(self.source)
-        levels = {name: tables.identities(name) for name in listed(self.split_by["group"])}
+        levels: dict[str, Any] = {name: tables.values(name) for name in self.columns}
+        levels |= {name: tables.groups(name) for name in listed(self.split_by["group"])}
         features = encode_features(self._fitted["features"], tables.files)
         dataset = ArrayDataset(features, targets, classes=classes, sources=sources, columns=levels)
         return SplitData(dataset, labels, rows)

@@ -139,6 +139,8 @@ def weights_by_name(
     option: str, given: Mapping[Any, float], keys: Sequence[Any], names: Sequence[str]
 ) -> Floats:
     """Order a user's mapping by `keys`, for which `names` may stand. It must list each once."""
+    if any(isinstance(key, float) and 0 < key < 1 for key in given):
+        raise SamplingError(f"{option} has parts of the run as its keys: wrap it in Stages(...).")
     position: dict[Any, int] = {name: index for index, name in enumerate(names)}
     # 1 means the class called "1". Where numbers serve as names, it never means a position.
     numbered = any(name.isdigit() and name != str(k) for k, name in zip(keys, names, strict=True))

@@ -206,6 +206,8 @@ def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | Non
     if column.is_label and isinstance(data, TensorDataset):
         return data.tensors[-1], names
     fix = ", or pass labels=... to the DataModule" if column.is_label else ""
+    if isinstance(own, Mapping) and not column.is_label:
+        fix = f", or give it in columns=..., which has {listing(own) or 'none'}"
     raise MissingColumnError(
         f"{type(data).__name__} has no attribute {' or '.join(map(repr, column.attributes))}. "
         f"Add one with a value for each sample{fix}."
@@ -224,9 +226,10 @@ def is_plain_values(data: Any) -> bool:
 def _hugging_face_column(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | None]:
     name = next((name for name in column.attributes if name in data.column_names), None)
     if name is None:
+        where = " as labels=... to the DataModule" if column.is_label else ""
         raise MissingColumnError(
             f"The dataset has no column {' or '.join(map(repr, column.attributes))}. "
-            f"Pass one of {listing(data.column_names)} as labels=... to the DataModule."
+            f"Pass one of {listing(data.column_names)}{where}."
         )
     # Only this column is read, and the user's transform is set aside: no image is decoded.
     values = data.select_columns([name]).with_format("arrow")[:][name].to_numpy()

@@ -24,7 +24,8 @@ OPTION_DEFAULTS: dict[str, Any] = {
 def check_options(options: Mapping[str, Any]) -> None:
     if unknown := options.keys() - OPTION_DEFAULTS.keys():
         raise SamplingError(
-            f"{listing(sorted(unknown))} is not a loader option. The sampler decides the batches; "
+            f"{listing(sorted(unknown))} is not a loader option. The sampler decides the batches, "
+            f"and takes its own as sampler=partial(...); "
             f"the loader takes {listing(OPTION_DEFAULTS)}."
         )
     if not options.get("in_order", True):

@@ -40,10 +40,10 @@ class Breakdown:
             return cls("range", sampler.ranges)
         try:
             return cls.by_class(data)
-        except MissingColumnError:
-            return cls("class", Labels(np.zeros(sampler.size, np.uint8), ["all"]))
         except ContinuousLabelsError:
             return cls("range", ranges_of(find_numbers(data)))
+        except SamplingError:  # The set has no labels, and its sampler needed none.
+            return cls("class", Labels(np.zeros(sampler.size, np.uint8), ["all"]))
 
     @classmethod
     def by_class(cls, data: Any) -> Self:

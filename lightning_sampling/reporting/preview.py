@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.packing import costs
 from lightning_sampling.labels.finding import size_of
 from lightning_sampling.reporting.breakdown import Breakdown, spread_by_size
 from lightning_sampling.reporting.padding import tokens_of
@@ -48,12 +49,13 @@ class Preview:
             sampler.check_size(size_of(data))
         breakdown = Breakdown.of(sampler, data)
         labels, each = breakdown.labels, sampler.sample_probabilities()
+        draws = _draws_a_step(sampler, each)
         rarest = np.full(len(labels.classes), np.inf)
         np.minimum.at(
             rarest, labels.codes, each if breakdown.rows is None else each[breakdown.rows]
         )
         with np.errstate(divide="ignore"):
-            epochs = np.ceil(1 / (rarest * len(sampler) * sampler.draws_a_step) - 1e-6)
+            epochs = np.ceil(1 / (rarest * len(sampler) * draws) - 1e-6)
         notes = []
         if sampler.loss_source is not None:
             notes.append(
@@ -61,12 +63,12 @@ class Preview:
             )
         if getattr(sampler, "replacement", False):
             notes.append("Draws are independent, so seeing every sample takes longer than shown.")
-        notes += _option_notes(sampler)
+        notes += _option_notes(sampler, each.max() * len(sampler) * draws)
         return cls(
             type(sampler).__name__,
             sampler.epoch,
             len(sampler),
-            round(sampler.draws_a_step),
+            round(draws),
             breakdown.kind,
             labels.class_names,
             labels.counts,
@@ -121,18 +123,32 @@ class Preview:
     __repr__ = __str__
 
 
-def _option_notes(sampler: GlobalBatchSampler) -> list[str]:
+class Previews(dict[str, Preview]):
+    """Those of several training sets, by name."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"{name}: {preview}" for name, preview in self.items())
+
+
+def _draws_a_step(sampler: GlobalBatchSampler, probabilities: Floats) -> float:
+    """Under a token budget, that depends on the lengths of the samples that are drawn."""
+    if (budget := sampler.budget) is None:
+        return sampler.global_batch_size
+    return sampler.num_replicas / float(probabilities @ costs(budget.lengths, budget.tokens))
+
+
+def _option_notes(sampler: GlobalBatchSampler, most_repeats: float) -> list[str]:
     notes = []
     if (tree := getattr(sampler, "tree", None)) is not None:
         counts = ", then ".join(f"{len(level):,}" for level in tree.levels[1:])
-        most = sampler.sample_probabilities().max() * len(sampler) * sampler.draws_a_step
         notes.append(
-            f"Within them, {counts} values take turns; a sample repeats up to {most:,.1f} times."
+            f"Within them, {counts} values take turns; a sample repeats up to "
+            f"{most_repeats:,.1f} times."
         )
     if getattr(sampler, "stages", None) and sampler.feedback is None:
         notes.append("The shares move in stages; these are the epoch's mean.")
     if (repeats := getattr(sampler, "max_repeats", None)) is not None:
-        notes.append(f"No source is seen more than {repeats:g} times in the run.")
+        notes.append(f"No source is drawn more than {repeats:g} times its size in the run.")
     if sampler.lengths is not None:
         trial = sampler.copy_at_epoch_start()
         batches = trial.global_batches(0, trial.block_end(0, 1024))

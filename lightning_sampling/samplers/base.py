@@ -52,6 +52,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         num_replicas, rank: by default those of `torch.distributed`, if it is running.
     """
 
+    shared_options: type = BatchOptions
     bundle = 1
     """Slots are dealt in runs of this many, which stay together on one rank."""
     shuffles_batches = True
@@ -94,7 +95,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
             own = [*inspect.signature(type(self)).parameters][1:-1]
             raise SamplingError(
                 f"{type(self).__name__} has no option {listing(unknown)}. Its options are "
-                f"{listing(dict.fromkeys([*own, *BatchOptions.__annotations__]), most=40)}."
+                f"{listing(dict.fromkeys([*own, *self.shared_options.__annotations__]), most=40)}."
             )
         if size < 1:
             raise SamplingError("The dataset is empty: there is nothing to sample.")

@@ -1,6 +1,6 @@
 """The keywords that samplers share, and those among them that have a value for each sample."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 import numpy as np
@@ -41,14 +41,24 @@ class StratumOptions(BatchOptions, LevelOptions, total=False):
 def with_columns(options: Mapping[str, Any], data: Any) -> Any:
     """Replace the names of columns by those of `data`, or of the dataset that it describes."""
     found = dict(options)
-    if isinstance(name := options.get("bucket_by"), str):
-        found["bucket_by"] = find_numbers(_dataset(data, "bucket_by"), name)
+    if (lengths := options.get("bucket_by")) is not None:
+        found["bucket_by"] = _column("bucket_by", lengths, data, find_numbers)
     if (within := options.get("within")) is not None:
-        found["within"] = [
-            find_labels(_dataset(data, "within"), level) if isinstance(level, str) else level
-            for level in _levels(within)
-        ]
+        found["within"] = [_column("within", each, data, find_labels) for each in _levels(within)]
     return found
+
+
+def _column(option: str, given: Any, data: Any, find: Callable[[Any, str], Any]) -> Any:
+    if is_plain_values(given) and not np.isscalar(given):
+        return given
+    if not isinstance(given, str):
+        raise SamplingError(
+            f"{option}={given!r:.60} is not valid: give a value a sample, or a column's name."
+        )
+    try:
+        return find(_dataset(data, option), given)
+    except SamplingError as error:
+        raise SamplingError(f"{option}={given!r}: {error}") from error
 
 
 def read_levels(within: Any, size: int) -> list[Labels]:

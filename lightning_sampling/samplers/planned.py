@@ -1,5 +1,6 @@
 """Samplers that are put together from a batch plan and a stream, and the layers above those."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -28,7 +29,7 @@ _BUCKET_STEPS_A_STRATUM = 256
 MOVING_BUCKET_STEPS = 64
 """Fewer, since shares stay fixed for a window."""
 _WINDOW_DRAWS = 1 << 17
-_FEWEST_PACKED_BATCHES = 256
+_FEWEST_PACKED_BATCHES, _USUAL_PACKED_BATCHES = 32, 256
 
 
 class PlannedSampler(GlobalBatchSampler):
@@ -124,14 +125,23 @@ class PlannedSampler(GlobalBatchSampler):
     def _token_plan(self, budget: Budget) -> TokenPlan:
         if self.bundle > 1:
             raise SamplingError("max_tokens would part the K samples of a class: use a batch size.")
-        batches = max(_WINDOW_DRAWS // int(budget.samples), _FEWEST_PACKED_BATCHES)
-        most = -(-batches // self.num_replicas) if self.constant_shares else MOVING_BUCKET_STEPS
-        window = even_window(len(self), self.bucket_window or most)
+        stream, strata = self.endless_stream()
+        window = even_window(len(self), self.bucket_window or self._packed_steps(budget, strata))
         if self.feedback is not None:
             window = self.block_steps
         self.max_prefetch = window if self.feedback is not None else 16 * window
-        parts = self._stretches, *self.endless_stream(), self.make_dealer()
+        parts = self._stretches, stream, strata, self.make_dealer()
         return TokenPlan(self.feedback, *parts, window, budget, self.rank, self.epoch)
+
+    def _packed_steps(self, budget: Budget, strata: Strata) -> int:
+        """Copies of a sample are packed together, so a window avoids going round any stratum."""
+        if not self.constant_shares:
+            return MOVING_BUCKET_STEPS
+        shares = self._shares_at(0, 0)
+        one_lap = np.min(strata.sizes[shares > 0] / shares[shares > 0])
+        usual = max(_WINDOW_DRAWS / budget.samples, _USUAL_PACKED_BATCHES)
+        batches = max(min(usual, one_lap / budget.samples), _FEWEST_PACKED_BATCHES)
+        return math.ceil(batches / self.num_replicas)
 
     def block_end(self, step: int, most: int) -> int:
         if (plan := self.token_plan) is None:

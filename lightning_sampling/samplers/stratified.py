@@ -24,7 +24,7 @@ from lightning_sampling.feedback.blocks import Stretch
 from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback, Losses
 from lightning_sampling.labels.encoding import Labels
-from lightning_sampling.samplers.options import BatchOptions, read_levels
+from lightning_sampling.samplers.options import BatchOptions, StratumOptions, read_levels
 from lightning_sampling.samplers.planned import MOVING_BUCKET_STEPS, PlannedSampler
 
 _DEFAULT_UPDATE_EVERY = 8
@@ -39,6 +39,7 @@ class StratifiedSampler(PlannedSampler):
         within_power: a value is drawn in proportion to its number of samples to this power.
     """
 
+    shared_options = StratumOptions
     constant_shares = False
     """Set this if `shares` ignores the epoch, and earlier epochs need not be counted through."""
     left_out: Array | None = None

@@ -150,15 +150,14 @@ def test_a_set_without_positives_gets_no_score(tmp_path, capsys, last_positive, 
     "options",
     [
         "sampler=ratio sampler.within=patient",
-        "sampler=priority sampler.within=[patient] sampler.within_power=0.5",
-        "sampler=sqrt sampler.bucket_by=patient sampler.max_tokens=9000",
+        "sampler=priority sampler.within=[Site,patient] sampler.within_power=0.5",
+        "sampler=sqrt sampler.bucket_by=days sampler.max_tokens=2000",
     ],
 )
 def test_options_that_combine_have_keys(tmp_path, options):
-    data = (
-        *table(tmp_path, overlapping().assign(patient=np.arange(6000) // 60)),
-        "data.group=patient",
-    )
+    rows = np.arange(6000)
+    columns = {"patient": rows // 60, "site": np.where(rows % 3, "a", "b"), "days": 1 + rows % 29}
+    data = *table(tmp_path, overlapping().assign(**columns)), "data.group=patient"
     assert trained(tmp_path, *data, *options.split())["test/auroc"] > 0.85
 
 

@@ -138,3 +138,32 @@ def test_the_preview_shows_the_padding():
     preview = ls.Preview.of(make(max_tokens=16_384), LABELS)
     assert preview.repeats @ preview.counts == pytest.approx(200_000, rel=0.01)
     assert "it is 99% full" in str(preview)
+
+
+def test_the_preview_of_a_budget_counts_the_lengths_that_are_drawn():
+    labels = np.arange(20_000) < 1000
+    sampler = ls.ClassBalancedSampler(labels, bucket_by=np.where(labels, 200, 20), max_tokens=2048)
+    preview, drawn = ls.Preview.of(sampler, labels), labels[np.concatenate(list(sampler))]
+    assert preview.repeats * preview.counts == pytest.approx(np.bincount(drawn), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bucket_by": "lenght"}, "bucket_by='lenght'.*columns=..., which has 'length', 'name'"),
+        ({"bucket_by": "name"}, "must hold a number"),
+        ({"bucket_by": len}, "bucket_by=<built-in function len> is not valid"),
+        ({"witin": "name"}, "Its options are .*'within'"),
+        ({"ratio": {0: 9, 0.5: 1}}, "wrap it in Stages"),
+    ],
+)
+def test_a_slip_names_its_option_and_the_fix(options, message):
+    columns = {"length": [1, 2], "name": ["a", "b"]}
+    with pytest.raises(ls.SamplingError, match=message):
+        ls.RatioSampler(ls.ArrayDataset([0, 1], columns=columns), batch_size=2, **options)
+
+
+def test_a_budgets_window_is_short_enough_that_copies_do_not_meet():
+    labels, lengths = np.arange(20_000) < 400, LENGTHS[:20_000].clip(max=512)
+    batches = list(ls.RatioSampler(labels, 3, bucket_by=lengths, max_tokens=4096))
+    assert sum(len(set(batch)) for batch in batches) > 0.9 * sum(map(len, batches))

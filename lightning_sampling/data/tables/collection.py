@@ -90,15 +90,21 @@ class Tables:
         ties: Mapping[str, Ints],
     ) -> dict[str, Any]:
         """`by` names the columns, if any, for "group", "time" and "split"."""
-        groups = None if by["group"] is None else self._groups(by["group"])
+        groups = None if by["group"] is None else self.groups(by["group"])
         times = None if by["time"] is None else self._times(by["time"])
         return splitter(labels, groups, times, self._given(by["split"]), ties)
 
-    def _groups(self, name: str) -> Labels:
+    def groups(self, name: str) -> Labels:
         if (blank := (codes := self.identities(name)) < 0).any():
             raise SamplingError(f"{blank.sum():,} row(s) have no {name!r}: fill them in.")
         _, first_rows = np.unique(codes, return_index=True)
         return Labels(encode(codes).codes, self.cells(name).take(first_rows).to_pylist())
+
+    def values(self, name: str) -> Array | Labels:
+        """A column's numbers, or else its groups."""
+        if self.files[0].kind_of(name) != "number":
+            return self.groups(name)
+        return np.concatenate([columns.numbers(name, "number") for columns in self.files])
 
     def _times(self, name: str) -> Array:
         if (kind := self.files[0].kind_of(name)) not in ("date", "number"):

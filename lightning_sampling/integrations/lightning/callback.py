@@ -29,6 +29,7 @@ from lightning_sampling.integrations.lightning.ranks import (
 from lightning_sampling.integrations.lightning.reported import (
     ValidationLosses,
     outputs_for,
+    owns_bare_losses,
     per_sample_values,
 )
 from lightning_sampling.integrations.lightning.resuming import Progress, hand_over
@@ -179,11 +180,11 @@ class SamplingCallback(Callback):
         self._progress.owe(trainer, "validation")
         # Under manual optimisation, returning nothing is the norm and does not mean "skipped".
         first = trainer.fit_loop.total_batch_idx == 0 and not pl_module.automatic_optimization
-        learners = sum(each.loss_source == "train" for each in self.samplers.values())
         for name, each in self.samplers.items():
             values = None
             if each.loss_source == "train" and (bool(outputs) or first):
-                own = outputs_for(name, outputs, (each.feedback or Feedback).output, learners > 1)
+                key = (each.feedback or Feedback).output
+                own = outputs_for(name, outputs, key, owns_bare_losses(name, self.samplers))
                 values = per_sample_values(own, each, "training_step", name=name)
             each.report_losses(values)
 

@@ -11,7 +11,7 @@ from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.integrations.lightning.ranks import gather_objects
-from lightning_sampling.integrations.lightning.reported import outputs_for
+from lightning_sampling.integrations.lightning.reported import outputs_for, owns_bare_losses
 from lightning_sampling.integrations.lightning.trainers import (
     own_training_loaders,
 )
@@ -57,12 +57,15 @@ class SamplingMonitor(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        for name, loader in _loaders(trainer).items():
-            sampler = loader.batch_sampler
+        loaders = _loaders(trainer)
+        samplers = {name: loader.batch_sampler for name, loader in loaders.items()}
+        for name, loader in loaders.items():
+            sampler = samplers[name]
             step = sampler.step - 1 if name else batch_idx
             if trainer.is_global_zero:
                 (self.by_loader[name].tally or self._start_epoch(name, loader)).add(step)
-            self._add_losses(name, loader, step, outputs)
+            own = outputs_for(name, outputs, Feedback.output, owns_bare_losses(name, samplers))
+            self._add_losses(name, loader, step, own)
             if name and sampler.step == len(sampler):
                 self._end_epoch(trainer, name, loader)
 
@@ -101,8 +104,7 @@ class SamplingMonitor(Callback):
         return self.by_loader[name].start_epoch(loader.batch_sampler, self._breakdown(loader))
 
     def _add_losses(self, name: str, loader: Any, step: int, outputs: Any) -> None:
-        own = outputs_for(name, outputs, Feedback.output, may_be_anothers=bool(name))
-        losses = own.get(Feedback.output) if isinstance(own, Mapping) else None
+        losses = outputs.get(Feedback.output) if isinstance(outputs, Mapping) else None
         rows: Any = getattr(loader, "recent_indices", {}).get(step)
         if rows is not None and isinstance(losses, torch.Tensor) and losses.numel() == len(rows):
             breakdown = self._breakdown(loader)

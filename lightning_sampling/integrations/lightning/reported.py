@@ -36,14 +36,19 @@ def per_sample_values(
     )
 
 
-def outputs_for(name: str, outputs: Any, key: str, may_be_anothers: bool) -> Any:
+def outputs_for(name: str, outputs: Any, key: str, owns_bare: bool) -> Any:
     """Among several loaders, a step gives its values by each one's key or position."""
     values = outputs.get(key) if isinstance(outputs, Mapping) else None
     if not isinstance(values, Mapping | list | tuple):
-        return None if may_be_anothers else outputs
+        return outputs if owns_bare else None
     pairs = values.items() if isinstance(values, Mapping) else enumerate(values)
     named = {str(at) if name or len(values) > 1 else "": value for at, value in pairs}
     return {key: named.get(name)}
+
+
+def owns_bare_losses(name: str, samplers: Mapping[str, GlobalBatchSampler]) -> bool:
+    """Whether losses that name no loader are this one's: it is alone, or alone learns from them."""
+    return not name or [k for k, v in samplers.items() if v.loss_source == "train"] == [name]
 
 
 class ValidationLosses:

@@ -129,6 +129,15 @@ def test_losses_that_name_no_loader_do_not_feed_two_samplers():
         fit(ls.SamplingDataModule(sets, sampler=SAMPLERS["priority"], batch_size=6), Bare())
 
 
+def test_an_unlabelled_set_has_a_preview_and_its_own_collation():
+    sets = {"a": numbered(), "b": ls.ArrayDataset(np.random.default_rng(0).normal(size=(30, 4)))}
+    data = ls.SamplingDataModule(sets, numbered(), batch_size=6, collate_fn={"b": len})
+    assert data.preview()["b"].names == ["all"]
+    assert "\n\nb: ShuffleSampler" in str(data.preview())
+    first = {name: next(iter(loader)) for name, loader in data.train_dataloader().items()}
+    assert (len(first["a"]), first["b"], len(next(iter(data.val_dataloader())))) == (2, 6, 2)
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(range(7))
@@ -141,3 +150,7 @@ def test_what_cannot_be_right_is_refused():
         fit(Own(lambda *loaders: CombinedLoader(list(loaders), "max_size")), Paired())
     with pytest.raises(ls.SamplingError, match="batch_size names 'b', but the sets are 'a'"):
         ls.SamplingDataModule({"a": numbered()}, batch_size={"b": 2}).setup("fit")
+    with pytest.raises(ls.SamplingError, match="In the training set 'b': Give exactly one"):
+        ls.SamplingDataModule({"a": numbered(), "b": numbered()}, batch_size={"a": 2}).setup("fit")
+    with pytest.raises(ls.SamplingError, match="'train', 'test' look like splits"):
+        ls.SamplingDataModule({"train": numbered(), "test": numbered()}, batch_size=2).setup("fit")
