@@ -108,14 +108,12 @@ def build_data(config: DictConfig) -> SamplingDataModule:
     options = plain(config.data)
     # The defaults give way to what the user typed.
     options |= {name: config.sampler[name] for name in _SHARED if name in config.sampler}
-    if config.sampler.get("max_tokens") is not None:
+    if config.sampler.get("max_tokens") is not None or options.get("batch_size") is not None:
         options["global_batch_size"] = None
     if options["_target_"].endswith(".TableDataModule"):
         sampler = plain(config.sampler)
         named = [*listed(sampler.get("within")), *listed(sampler.get("bucket_by"))]
         options.setdefault("columns", [name for name in named if isinstance(name, str)])
-    if options.get("batch_size") is not None:
-        options["global_batch_size"] = None
     data: SamplingDataModule = build(options, sampler=factory(config.sampler))
     return data
 

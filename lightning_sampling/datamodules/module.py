@@ -200,10 +200,12 @@ class SamplingDataModule(LightningDataModule):
                 "splits. Pass each on its own, as train=, val= and test=."
             )
         for name, dataset in sets.items():
-            options = self.loader_options.copy()
-            options["collate_fn"] = _entry("collate_fn", options.get("collate_fn"), name, sets)
-            options = {key: value for key, value in options.items() if value is not None}
-            part = self.parts.setdefault(name, SamplingDataModule(dataset, **options))
+            if name not in self.parts:
+                options = self.loader_options.copy()
+                options["collate_fn"] = _entry("collate_fn", options.get("collate_fn"), name, sets)
+                options = {key: value for key, value in options.items() if value is not None}
+                self.parts[name] = SamplingDataModule(dataset, **options)
+            part = self.parts[name]
             for option in ("sampler_factory", "batch_size", "global_batch_size", "labels"):
                 setattr(part, option, _entry(option, getattr(self, option), name, sets))
             part.seed, part._seed_is_given = self.seed, self._seed_is_given

@@ -1,9 +1,9 @@
 """When, in a run, the shares change."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.engine.schedules import Moment, needs_length
@@ -46,10 +46,11 @@ class Timeline:
 
     def stretches(self, epoch: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Where each run of steps with the same shares starts, and how long it is."""
-        while start < stop:
-            end = min(self.next_change(epoch, start), stop)
-            yield start, end - start
-            start = end
+        return _runs(partial(self.next_change, epoch), start, stop)
+
+    def stage_parts(self, epoch: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """As `stretches`, but cut only where a stage begins."""
+        return _runs(partial(self.next_stage, epoch), start, stop)
 
     def _stage_at(self, epoch: int, step: int) -> tuple[float, int]:
         """The progress of the run that stands for a step's stage, and the steps left in that."""
@@ -74,3 +75,10 @@ class Timeline:
     def _changes(self) -> list[int]:
         total = self._span[1]
         return sorted({total}.union(*(stages.changes(total) for stages in self.stages)))
+
+
+def _runs(end_of: Callable[[int], int], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    while start < stop:
+        end = min(end_of(start), stop)
+        yield start, end - start
+        start = end

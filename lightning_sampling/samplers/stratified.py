@@ -135,12 +135,10 @@ class StratifiedSampler(PlannedSampler):
         """A block is cut where a stage begins. Each part has the mean of its steps' shares."""
         if not self.stages and self.lengths is None:  # Its few steps need no mean.
             return super()._stretches(epoch, start, stop)
-        found = []
-        while start < stop:
-            end = min(self.timeline.next_stage(epoch, start), stop)
-            found.append(Stretch(end - start, self._mean(self._shares_at, epoch, start, end)))
-            start = end
-        return found
+        return [
+            Stretch(steps, self._mean(self._shares_at, epoch, first, first + steps))
+            for first, steps in self.timeline.stage_parts(epoch, start, stop)
+        ]
 
     def _shares_at(self, epoch: int, step: int) -> Floats:
         shares = self._shares_with_feedback(self.timeline.moment(epoch, step))

@@ -52,8 +52,9 @@ class SeveralLoaders:
                 sampler.cursor.seek(0, 0)
             sampler.prepare(own_length(trainer, len(sampler)), prefetch=0)
             state = None if saved is None else saved["loaders"][name]
-            before = old.get(name), self._rows.get(name)
-            self._rows[name] = hand_over(trainer, loaders[name], state, *before, self.clock)
+            self._rows[name] = hand_over(
+                trainer, loaders[name], state, old.get(name), self._rows.get(name), self.clock
+            )
 
     def state_dict(self) -> dict[str, Any]:
         states = {
