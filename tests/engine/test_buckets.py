@@ -31,6 +31,12 @@ def test_buckets_cut_the_padding_and_keep_the_draws_and_shares():
     assert all(abs(np.corrcoef(longest[lag:], longest[:-lag])[0, 1]) < 0.05 for lag in (1, 481))
 
 
+def test_the_copies_of_a_rare_sample_go_to_different_batches():
+    labels = np.arange(20_000) < 64
+    sampler = ls.RatioSampler(labels, 3, bucket_by=LENGTHS[:20_000], batch_size=32)
+    assert np.mean([len(set(batch)) for batch in sampler]) > 31
+
+
 @pytest.mark.parametrize(
     "sampler",
     [

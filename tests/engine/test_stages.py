@@ -123,7 +123,7 @@ def test_a_cap_holds_over_a_whole_run_of_moving_shares(mix):
     sampler = ls.ConcatSampler(SIZES, **mix, max_repeats=5, epochs=3, batch_size=50)
     unused = 5 * np.array([*SIZES.values()]) - by_source(sampler, 3).sum(axis=0)
     assert unused.min() >= 0
-    assert unused[2:].max() <= 3  # A margin for rounding.
+    assert unused[2:].max() <= 2  # A margin for rounding.
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,15 @@ def by_length(samples):
     return torch.utils.data.default_collate(samples)
 
 
-@pytest.mark.parametrize("size", [{"batch_size": 6}, {"max_tokens": 50}])
-def test_weights_make_unequal_batches_count_each_sample_alike(size):
+@pytest.mark.parametrize(
+    ("size", "error"),
+    [
+        ({"batch_size": 6}, 1e-6),
+        ({"max_tokens": 50, "bucket_window": 300}, 1e-6),
+        ({"max_tokens": 50}, 0.002),  # Several windows, each with a usual size of its own.
+    ],
+)
+def test_weights_make_unequal_batches_count_each_sample_alike(size, error):
     sampler = partial(ls.ConcatSampler, power=0, bucket_by=LENGTHS, steps_per_epoch=300, **size)
     model, monitor = Informed(), ls.SamplingMonitor()
     data = ls.SamplingDataModule(numbered(), sampler=sampler, collate_fn=by_length)
@@ -47,7 +54,7 @@ def test_weights_make_unequal_batches_count_each_sample_alike(size):
         np.mean([(LENGTHS[step[0].tolist()] * step[at].numpy()).mean() for step in model.seen])
         for at in (1, 2)
     )
-    assert weighed == pytest.approx(LENGTHS[drawn].mean(), rel=0.002)  # Exact in each window.
+    assert weighed == pytest.approx(LENGTHS[drawn].mean(), rel=error)
     assert natural == pytest.approx(LENGTHS.mean(), rel=0.02)
     tokens = np.mean([LENGTHS[rows.tolist()].sum() / usual for rows, *_, usual in model.seen])
     assert tokens == pytest.approx(1, rel=0.1)
