@@ -11,6 +11,7 @@ defaults:
 
 seed: 0
 preview: false  # print what the sampler will do, and stop
+trace: null  # print the samples of this step of the folder's run, and stop
 ckpt_path: null  # resume from this checkpoint
 weights: null  # or start afresh from its weights
 # It chooses the best checkpoint, and is what a sweeper gets. By default, val/average_precision for

@@ -40,9 +40,12 @@ from .integrations.lightning.loaders import (
 from .integrations.lightning.monitor import SamplingMonitor as SamplingMonitor
 from .integrations.lightning.prior import ClassPrior as ClassPrior
 from .integrations.lightning.ranks import gather_predictions as gather_predictions
+from .integrations.lightning.sample_history import SampleHistory as SampleHistory
 from .labels.finding import cross_labels as cross_labels, find_labels as find_labels
 from .labels.groups import aspect_ratio_groups as aspect_ratio_groups
+from .reporting.draw_log import DrawLog as DrawLog
 from .reporting.preview import Preview as Preview
+from .reporting.sample_losses import SampleLosses as SampleLosses
 from .samplers.balanced import ClassBalancedSampler as ClassBalancedSampler
 from .samplers.base import GlobalBatchSampler as GlobalBatchSampler
 from .samplers.cbgs import CBGSSampler as CBGSSampler

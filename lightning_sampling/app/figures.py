@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # A sweep's report needs no torch.
 
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MOST_LINES = 10
+_SHEET_COLUMNS = 8
 
 
 def _short(text: str) -> str:
@@ -134,6 +135,25 @@ def draw_two_classes(
         right.set_xticks(*ticks)
         right.set_yticks(*ticks)
         right.set(title="At the operating point", xlabel="predicted", ylabel="true")
+        _save(figure, path)
+
+
+def draw_contact_sheet(
+    path: Path, images: Sequence[Array], captions: Sequence[Sequence[str]]
+) -> None:
+    """Images of one or three channels, channels first, each stretched to its own range."""
+    rows = -(-len(images) // _SHEET_COLUMNS)
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(1.6 * _SHEET_COLUMNS, 2 * rows + 0.5))
+        figure.suptitle("The training samples with the highest mean loss", y=1 - 0.05 / rows)
+        grid = {"left": 0.01, "right": 0.99, "bottom": 0.01, "top": 1 - 0.5 / (rows + 0.25)}
+        panels = figure.add_gridspec(rows, _SHEET_COLUMNS, hspace=0.55, wspace=0.1, **grid)
+        for at, (image, lines) in enumerate(zip(images, captions, strict=True)):
+            pixels = (image - image.min()) / (np.ptp(image) or 1)
+            panel = figure.add_subplot(panels[at])
+            panel.imshow(pixels.transpose(1, 2, 0), cmap="gray")
+            panel.set_title("\n".join(map(_short, lines)), size=8)
+            panel.set_axis_off()
         _save(figure, path)
 
 

@@ -74,7 +74,7 @@ def write_predictions(
         rows = range(part.start, part.stop)
         return [
             *([column[row] for row in rows] for column in identifiers.values()),
-            *(_named(column[part], names) for column in classes.values()),
+            *(named(column[part], names) for column in classes.values()),
         ]
 
     def rows(part: slice) -> Iterable[Iterable[Any]]:
@@ -92,7 +92,7 @@ def write_predictions(
         _write(path, header, map(rows, chunks(len(probabilities), 4096)))
 
 
-def _named(classes: Array, names: Array) -> list[str]:
+def named(classes: Array, names: Array) -> list[str]:
     """Several labels of a sample are joined by a bar."""
     if classes.ndim == 1:
         return list(names[classes])

@@ -19,7 +19,7 @@ from lightning_sampling.samplers.state import differences
 _KEY = "lightning_sampling_settings"
 _TOP_LEVEL = {
     *("data", "sampler", "model", "trainer", "callbacks", "logger", "hydra"),
-    *("seed", "preview", "ckpt_path", "weights", "monitor", "threshold", "output_dir"),
+    *("seed", "preview", "trace", "ckpt_path", "weights", "monitor", "threshold", "output_dir"),
 }
 # These may change with the machine. The sampler checks the global batch for itself.
 _MOVABLE = {*OPTION_DEFAULTS, "batch_size", "global_batch_size", "eval_batch_size", "root"}

@@ -18,6 +18,7 @@ from lightning_sampling.app.classifier import Classifier
 from lightning_sampling.app.config import build, factory, plain
 from lightning_sampling.app.files import write_text
 from lightning_sampling.app.folder import SavedConfig, adopt_best, locked, resume_point
+from lightning_sampling.app.hard_samples import describe_step
 from lightning_sampling.app.messages import say
 from lightning_sampling.app.models import build_model, load_weights
 from lightning_sampling.app.operating_point import Target
@@ -31,6 +32,7 @@ from lightning_sampling.datamodules.table import TableDataModule
 from lightning_sampling.errors import SamplingError, listed, whole_number
 from lightning_sampling.integrations.lightning.data_state import restore_data
 from lightning_sampling.integrations.lightning.trainers import length_under
+from lightning_sampling.reporting.draw_log import DrawLog
 
 _SHARED = ("seed", "batch_size", "global_batch_size")
 
@@ -41,6 +43,9 @@ def train(config: DictConfig) -> float | None:
     seed_everything(whole_number("seed", config.seed, least=0), verbose=False)
     if config.preview:
         preview(_described(build_data(config)), config)
+        return None
+    if config.trace is not None:
+        trace(config, build_data(config))
         return None
     with locked(folder := Path(config.output_dir)):
         metrics = _run(config, folder)
@@ -163,6 +168,21 @@ def preview(data: SamplingDataModule, config: DictConfig) -> None:
     epochs = max(_epochs_of_run(config, data, replicas) or 0, 0) or None
     first, last = (data.preview(epoch, epochs, replicas) for epoch in (0, (epochs or 1) - 1))
     print(first if np.allclose(first.shares, last.shares) else f"{first}\n\n{last}")
+
+
+def trace(config: DictConfig, data: SamplingDataModule) -> None:
+    """Print a step's samples. The folder's checkpoint vouches that they are these data's."""
+    path, checkpoint = resume_point(folder := Path(config.output_dir), None)
+    log = (plain(config.callbacks).get("sample_history") or {}).get("folder") or folder / "draws"
+    if not len(draws := DrawLog(log)):
+        raise SamplingError(
+            f"{folder} has no draws. Add trace to the command of a run, with its hydra.run.dir."
+        )
+    if path:
+        config.monitor = saved_settings(checkpoint).get("monitor")
+        restore_data(data, checkpoint)
+        SavedSettings(config, data).check(checkpoint, path)
+    print(describe_step(data, draws.step(config.trace)))
 
 
 def _epochs_of_run(config: DictConfig, data: SamplingDataModule, replicas: int) -> int | None:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from lightning_sampling.data.tables.collection import TableFormat, Tables
 from lightning_sampling.data.ties import refuse_same_file
 from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule, targets_of
 from lightning_sampling.engine.arrays import Ints
+from lightning_sampling.engine.strata import Rows
 from lightning_sampling.errors import SamplingError, listed, listing, warn_about_data
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.trainers import rank_options
@@ -118,26 +118,26 @@ class ImageDataModule(SplitDataModule):
         return SplitData(PackedStrings(files), labels, rows)
 
     def build_dataset(self, split: str) -> Any:
-        transform = self._transforms[split != "train"]
-        images = partial(ImageDataset, transform=transform, mode=self.mode, white=self.white)
-        if split == "predict":
-            if self.predict_path is None:
-                return super().build_dataset(split)
-            if os.path.isfile(self.predict_path):
-                return images("", [self.predict_path])
-            return images(
-                self.predict_path, PackedStrings(_readable_images(self.predict_path, self.white))
-            )
-        files, labels, rows = self.whole
-        targets, classes = targets_of(labels)
-        whole = images("", files, targets=targets, classes=classes)
-        whole.columns = self._columns
-        return Subset(whole, rows[split]) if len(rows[split]) else None
+        if split != "predict" or (path := self.predict_path) is None:
+            return super().build_dataset(split)
+        if os.path.isfile(path):
+            return self._images("", [path])
+        return self._images(path, PackedStrings(_readable_images(path, self.white)))
 
-    def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
-        if split == "predict":
-            return {"file": self.dataset(split).paths}
-        return {"file": [self.whole.dataset[row] for row in self.rows(split)]}
+    def _part(self, rows: Any, for_training: bool) -> Any:
+        whole = self._images("", self.whole.dataset, for_training)
+        whole.targets, whole.classes = targets_of(self.whole.labels)
+        whole.columns = self._columns
+        return Subset(whole, rows)
+
+    def _images(self, root: str, files: Sequence[str], for_training: bool = False) -> ImageDataset:
+        transform = self._transforms[not for_training]
+        return ImageDataset(root, files, transform, mode=self.mode, white=self.white)
+
+    def identifiers(self, split: str, at: Rows = slice(None)) -> dict[str, Sequence[Any]]:
+        files = self.dataset(split).paths if split == "predict" else self.whole.dataset
+        rows = np.arange(len(files)) if split == "predict" else self.rows(split)
+        return {"file": [files[row] for row in rows[at]]}
 
     def _root_of(self, path: str) -> str:
         return os.path.expanduser(self.root) if self.root else os.path.dirname(path) or "."

@@ -11,7 +11,7 @@ from lightning_sampling.data.arrays import ArrayDataset
 from lightning_sampling.data.bundled import fashion_mnist
 from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule
 from lightning_sampling.engine.arrays import Array, Ints
-from lightning_sampling.engine.shuffle import derive_key, shuffled_range
+from lightning_sampling.engine.shuffle import derive_key, hashed, shuffled_range
 from lightning_sampling.errors import SamplingError, number, whole_number
 from lightning_sampling.labels.encoding import encode
 from lightning_sampling.labels.finding import find_labels
@@ -26,6 +26,7 @@ class LongTailedDataModule(SplitDataModule, ABC):
             exponentially with the label (Cui et al., CVPR 2019).
         positive: for the two-class form, the class that becomes label 1; the rest become 0.
         val_per_class: keep only this many validation images of each class.
+        flipped: give this part of the training images another label, as a careless labeller would.
     """
 
     def __init__(
@@ -33,9 +34,11 @@ class LongTailedDataModule(SplitDataModule, ABC):
         imbalance: float = 10,
         positive: int | None = None,
         val_per_class: int | None = None,
+        flipped: float = 0,
         **options: Any,
     ) -> None:
         super().__init__(**options)
+        self.flipped = number("flipped", flipped, most=1)
         self.imbalance, self.positive = number("imbalance", imbalance, least=1), positive
         self.val_per_class = val_per_class and whole_number("val_per_class", val_per_class)
         if positive is not None and positive not in range(10):
@@ -55,6 +58,7 @@ class LongTailedDataModule(SplitDataModule, ABC):
         rows["train"] = self._thin(rows["train"], targets, np.maximum(wanted + 1e-6, 1))
         if self.val_per_class:
             rows["val"] = self._thin(rows["val"], targets, np.full(len(counts), self.val_per_class))
+        targets = self._flip(targets, rows["train"])
         kept = np.sort(np.concatenate(list(rows.values())))
         images = images[kept]
         ink = [np.maximum((images[:, 0] > 64).any(axis).sum(1), 1) for axis in (1, 2)]
@@ -68,6 +72,20 @@ class LongTailedDataModule(SplitDataModule, ABC):
         )
         rows = {split: kept.searchsorted(rows[split]) for split in rows}
         return SplitData(dataset, find_labels(dataset), rows)
+
+    def flipped_samples(self) -> Ints:
+        """The positions in the training set of those whose label was changed."""
+        return self._to_flip(len(self.rows("train")))
+
+    def _to_flip(self, count: int) -> Ints:
+        order = shuffled_range(count, derive_key(self.splitter.seed, "flip"))
+        return np.sort(order[: round(self.flipped * count)])
+
+    def _flip(self, targets: Array, rows: Ints) -> Array:
+        wrong, classes, changed = rows[self._to_flip(len(rows))], targets.max() + 1, targets.copy()
+        shifts = 1 + hashed(derive_key(self.splitter.seed, "label"), wrong) % (classes - 1)
+        changed[wrong] = (targets[wrong] + shifts) % classes
+        return changed
 
     def _thin(self, rows: Ints, targets: Array, wanted: Array) -> Ints:
         rows = rows[shuffled_range(len(rows), derive_key(self.splitter.seed, "thin"))]

@@ -6,9 +6,10 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset
 
 from lightning_sampling.data.wrappers import ConcatDataset
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError, listing, whole_number
 from lightning_sampling.integrations.lightning import private
@@ -18,9 +19,11 @@ from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, c
 from lightning_sampling.integrations.lightning.trainers import is_running, rank_options
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import build_sampler
+from lightning_sampling.loading.loaders import OrderedLoader
 from lightning_sampling.loading.options import check_dataset, check_options
 from lightning_sampling.reporting.preview import Preview, Previews
 from lightning_sampling.samplers.base import GlobalBatchSampler
+from lightning_sampling.samplers.evaluation import EvaluationSampler
 
 _SPLITS_OF_STAGE = {
     "fit": ("train", "val"),
@@ -237,6 +240,16 @@ class SamplingDataModule(LightningDataModule):
         sampler.prepare(RunLength(epochs, len(sampler) if epochs == 1 else None), prefetch=0)
         sampler.set_epoch(epoch)
         return Preview.of(sampler, data)
+
+    def inspect(self, indices: Ints) -> OrderedLoader:
+        """Some training samples, read as in evaluation, and all by this process."""
+        dataset = Subset(self._unaugmented_training_set(), indices.tolist())
+        sampler = EvaluationSampler(dataset, **self._evaluation_batch(), num_replicas=1, rank=0)
+        collate = self.loader_options.get("collate_fn")
+        return OrderedLoader(dataset, sampler, self.seed, collate_fn=collate)
+
+    def _unaugmented_training_set(self) -> Any:
+        return self._training_set()
 
     def steps_per_epoch(self, devices: int = 1) -> int:
         parts = self._training_parts().values() or [self]

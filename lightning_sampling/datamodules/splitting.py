@@ -14,6 +14,7 @@ from lightning_sampling.data.ties import copies_in_array
 from lightning_sampling.data.wrappers import TransformedDataset
 from lightning_sampling.datamodules.module import SamplingDataModule, build_if_callable
 from lightning_sampling.engine.arrays import Array
+from lightning_sampling.engine.strata import Rows
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels, with_labels
@@ -137,18 +138,29 @@ class SplitDataModule(SamplingDataModule):
         sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in self.whole.rows.items())
         return f"Samples: {sizes}."
 
-    def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
-        """Columns that tell which sample each of a split's predictions is for."""
+    def identifiers(self, split: str, at: Rows = slice(None)) -> dict[str, Sequence[Any]]:
+        """Columns that tell which samples a split's are, or those `at` some of its positions."""
         rows: Any = np.arange(len(self.dataset(split))) if split == "predict" else self.rows(split)
-        return {"row": rows + 1}
+        return {"row": rows[at] + 1}
 
     def build_dataset(self, split: str) -> Any:
         if split == "predict":
-            part = super().build_dataset(split)
-        else:
-            part = Subset(self.whole.dataset, self.rows(split)) if len(self.rows(split)) else None
-        transform = self.transform if split == "train" else self.eval_transform
-        return part if part is None or transform is None else TransformedDataset(part, transform)
+            return _transformed(super().build_dataset(split), self.eval_transform)
+        rows = self.rows(split)
+        return self._part(rows, for_training=split == "train") if len(rows) else None
+
+    def _part(self, rows: Any, for_training: bool) -> Any:
+        transform = self.transform if for_training else self.eval_transform
+        return _transformed(Subset(self.whole.dataset, rows), transform)
+
+    def _unaugmented_training_set(self) -> Any:
+        return self._part(self.rows("train"), for_training=False)
+
+
+def _transformed(dataset: Any, transform: Callable[[Any], Any] | None) -> Any:
+    return (
+        dataset if dataset is None or transform is None else TransformedDataset(dataset, transform)
+    )
 
 
 def targets_of(labels: Labels | MultiLabels) -> tuple[Array, list[str]]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lightning_sampling.data.arrays import ArrayDataset
-from lightning_sampling.data.splits import SPLITS
 from lightning_sampling.data.tables.collection import TableFormat, Tables
 from lightning_sampling.data.tables.columns import Columns
 from lightning_sampling.data.tables.features import count_features, encode_features, fit_encodings
@@ -17,6 +16,7 @@ from lightning_sampling.data.tables.file import TableFile
 from lightning_sampling.data.tables.roles import feature_kinds, refuse_totals, ties_of
 from lightning_sampling.data.ties import refuse_same_file
 from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule, targets_of
+from lightning_sampling.engine.strata import Rows
 from lightning_sampling.errors import SamplingError, listed, listing, whole_number
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
 from lightning_sampling.labels.columns import LabelColumns
@@ -146,7 +146,7 @@ class TableDataModule(SplitDataModule):
             raise SamplingError("strata needs one label a row: unset it.")
         if self.strata and isinstance(labels, Labels):
             self.sample_by(cross([labels, *map(tables.categories, self.strata)]), rows)
-        self._identifiers = {split: self._ids(tables, self.id, rows[split]) for split in SPLITS[1:]}
+        self._identifiers = {"labelled": self._ids(tables, self.id)}
         sources = None if self.source is None else tables.categories(self.source)
         levels: dict[str, Any] = {name: tables.values(name) for name in self.columns}
         levels |= {name: tables.groups(name) for name in listed(self.split_by["group"])}
@@ -166,7 +166,7 @@ class TableDataModule(SplitDataModule):
             refuse_totals(columns)
         self.to_predict = tables = Tables({split: columns})
         present = [name for name in fitted["id"] if name in columns.file]
-        self._identifiers[split] = self._ids(tables, present, np.arange(len(columns.file)))
+        self._identifiers[split] = self._ids(tables, present)
         return ArrayDataset(encode_features(fitted["features"], [columns]))
 
     def setup(self, stage: str | None = None) -> None:
@@ -183,9 +183,12 @@ class TableDataModule(SplitDataModule):
             lines.append(f"Read as {kind}: {listing(names, 10)}.")
         return "\n".join(lines)
 
-    def identifiers(self, split: str) -> dict[str, Sequence[Any]]:
-        self.dataset(split)
-        return self._identifiers.get(split) or super().identifiers(split)
+    def identifiers(self, split: str, at: Rows = slice(None)) -> dict[str, Sequence[Any]]:
+        count = len(self.dataset(split))
+        rows = (np.arange(count) if split == "predict" else self.rows(split))[at]
+        columns = self._identifiers.get("predict" if split == "predict" else "labelled", {})
+        found: Any = {name: np.asarray(column.take(rows)) for name, column in columns.items()}
+        return found or super().identifiers(split, at)
 
     def _preprocessing(self) -> dict[str, Any]:
         """A checkpoint's, or else what the training rows give."""
@@ -231,12 +234,12 @@ class TableDataModule(SplitDataModule):
         if [*map(fold, classes)] != [*map(fold, self._fitted["classes"])]:
             raise SamplingError(f"The checkpoint's classes are not those of {columns.file.name}.")
 
-    def _ids(self, tables: Tables, names: Sequence[str], rows: Any) -> dict[str, Any]:
+    def _ids(self, tables: Tables, names: Sequence[str]) -> dict[str, Any]:
         if names or all(each.file.kept is None for each in tables.files):
-            return {name: tables.cells(name).take(rows).to_numpy() for name in names}
+            return {name: tables.cells(name) for name in names}
         files = [each.file for each in tables.files]
         numbers = [np.arange(len(file)) if file.kept is None else file.kept for file in files]
-        return {"row": np.concatenate(numbers)[rows] + 1}
+        return {"row": np.concatenate(numbers) + 1}
 
 
 def _layout_of(file: TableFile, names: list[str], labels: list[str]) -> list[str]:

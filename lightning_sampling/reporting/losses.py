@@ -23,7 +23,7 @@ class LossTotals:
             self._epoch, self._waiting = epoch, []
             self._totals = np.zeros((2, len(breakdown.labels.classes)))
         self._breakdown = breakdown
-        self._waiting.append((indices, losses.detach().to(torch.float32, copy=True)))
+        self._waiting.append((indices, losses))
         if len(self._waiting) == _STEPS_ON_DEVICE:
             self.totals(epoch)
 

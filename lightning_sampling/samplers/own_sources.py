@@ -65,6 +65,9 @@ class OwnSourcesSampler(ConcatSampler):
         )
         self._settings = whole.settings() | {"samples": whole.size, "devices": self.num_replicas}
         self._numbers = np.array([portion.source for portion in portions])
+        firsts = [each.rows(whole.strata.sizes[each.source]).start for each in portions]
+        self._shifts = whole.strata.starts[self._numbers] + firsts - self.strata.starts
+        self.size_of_all = whole.size
         del self._settings["source members"]
 
     def make_plan(self) -> BatchPlan:
@@ -78,8 +81,13 @@ class OwnSourcesSampler(ConcatSampler):
         numbers: Ints = self._numbers[super().sources_of(indices)]
         return numbers
 
+    def in_all_sources(self, indices: Ints) -> Ints:
+        """Positions in the dataset that one process with every source would have."""
+        positions: Ints = indices + self._shifts[super().sources_of(indices)]
+        return positions
+
     def importance_weights(self, step: int, indices: Ints) -> Floats:
-        part_of_data = self.size / self._settings["samples"]
+        part_of_data = self.size / self.size_of_all
         return super().importance_weights(step, indices) * float(part_of_data * self.num_replicas)
 
     def settings(self) -> dict[str, Any]:

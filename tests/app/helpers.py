@@ -10,10 +10,14 @@ from lightning_sampling.app.main import CONFIG_DIR
 from lightning_sampling.app.train import train
 
 
-def trained(folder, *overrides, epochs=3):
+def run_job(folder, *overrides, epochs=3):
     quiet = [f"output_dir={folder}", f"trainer.max_epochs={epochs}", "trainer.accelerator=cpu"]
     with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-        score = train(compose("train", [*quiet, *overrides]))
+        return train(compose("train", [*quiet, *overrides]))
+
+
+def trained(folder, *overrides, epochs=3):
+    score = run_job(folder, *overrides, epochs=epochs)
     metrics = json.loads((folder / "metrics.json").read_text())
     assert score in metrics.values()  # None, if nothing could be scored.
     return metrics

@@ -1,17 +1,14 @@
 """Log what the sampler aimed for and what it drew."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.integrations.lightning.ranks import gather_objects
-from lightning_sampling.integrations.lightning.reported import outputs_for, owns_bare_losses
+from lightning_sampling.integrations.lightning.reported import offered_losses
 from lightning_sampling.integrations.lightning.trainers import (
     own_training_loaders,
 )
@@ -57,15 +54,12 @@ class SamplingMonitor(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        loaders = _loaders(trainer)
-        samplers = {name: loader.batch_sampler for name, loader in loaders.items()}
-        for name, loader in loaders.items():
-            sampler = samplers[name]
+        for name, loader in _loaders(trainer).items():
+            sampler = loader.batch_sampler
             step = sampler.step - 1 if name else batch_idx
             if trainer.is_global_zero:
                 (self.by_loader[name].tally or self._start_epoch(name, loader)).add(step)
-            own = outputs_for(name, outputs, Feedback.output, owns_bare_losses(name, samplers))
-            self._add_losses(name, loader, step, own)
+            self._add_losses(trainer, name, loader, step, outputs)
             if name and sampler.step == len(sampler):
                 self._end_epoch(trainer, name, loader)
 
@@ -103,12 +97,13 @@ class SamplingMonitor(Callback):
     def _start_epoch(self, name: str, loader: Any) -> Tally:
         return self.by_loader[name].start_epoch(loader.batch_sampler, self._breakdown(loader))
 
-    def _add_losses(self, name: str, loader: Any, step: int, outputs: Any) -> None:
-        losses = outputs.get(Feedback.output) if isinstance(outputs, Mapping) else None
-        rows: Any = getattr(loader, "recent_indices", {}).get(step)
-        if rows is not None and isinstance(losses, torch.Tensor) and losses.numel() == len(rows):
+    def _add_losses(
+        self, trainer: Trainer, name: str, loader: Any, step: int, outputs: Any
+    ) -> None:
+        rows: Any = getattr(loader, "recent_indices", {}).get(step, ())
+        if (losses := offered_losses(trainer, outputs, name, len(rows))) is not None:
             breakdown = self._breakdown(loader)
-            self._losses[name].add(loader.batch_sampler.epoch, breakdown, rows, losses.reshape(-1))
+            self._losses[name].add(loader.batch_sampler.epoch, breakdown, rows, losses)
 
     def _end_epoch(self, trainer: Trainer, name: str, loader: Any) -> None:
         sampler = loader.batch_sampler

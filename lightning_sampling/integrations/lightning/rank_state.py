@@ -41,6 +41,13 @@ def keepers(trainer: Any) -> list[Any]:
     return [callback for callback in trainer.callbacks if hasattr(callback, "load_rank_state")]
 
 
+def gather_callbacks(trainer: Any) -> None:
+    """Have callbacks pool what each rank holds, which they can only do while all are together."""
+    for callback in trainer.callbacks:
+        if hasattr(callback, "gather_ranks"):
+            callback.gather_ranks(trainer)
+
+
 def gather_ranks(trainer: Trainer, own: dict[str, Any], together: bool) -> list[Any]:
     """Each rank's state; unless they save `together`, only this rank's."""
     if not together or trainer.world_size == 1 or not dist.is_initialized():

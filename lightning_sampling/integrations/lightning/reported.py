@@ -12,7 +12,10 @@ from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader
 from lightning_sampling.integrations.lightning.ranks import gather_objects
-from lightning_sampling.integrations.lightning.trainers import evaluation_loaders
+from lightning_sampling.integrations.lightning.trainers import (
+    evaluation_loaders,
+    own_training_loaders,
+)
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.samplers.base import GlobalBatchSampler
 
@@ -49,6 +52,16 @@ def outputs_for(name: str, outputs: Any, key: str, owns_bare: bool) -> Any:
 def owns_bare_losses(name: str, samplers: Mapping[str, GlobalBatchSampler]) -> bool:
     """Whether losses that name no loader are this one's: it is alone, or alone learns from them."""
     return not name or [k for k, v in samplers.items() if v.loss_source == "train"] == [name]
+
+
+def offered_losses(trainer: Trainer, outputs: Any, name: str, size: int) -> torch.Tensor | None:
+    """A copy of a loader's losses, if the step returned any. Nothing depends on them."""
+    samplers = {key: loader.batch_sampler for key, loader in own_training_loaders(trainer).items()}
+    own = outputs_for(name, outputs, Feedback.output, owns_bare_losses(name, samplers))
+    losses = own.get(Feedback.output) if isinstance(own, Mapping) else None
+    if not isinstance(losses, torch.Tensor) or losses.numel() != size:
+        return None
+    return losses.detach().reshape(-1).to(torch.float32, copy=True)
 
 
 class ValidationLosses:

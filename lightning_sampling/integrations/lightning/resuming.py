@@ -95,6 +95,8 @@ class Progress:
         return is_open
 
     def _ranks(self, trainer: Trainer, together: bool, with_sums: bool = True) -> list[Any]:
+        if together:
+            rank_state.gather_callbacks(trainer)
         own = {
             "generators": self._rewindable(trainer)["generators"],
             "sums": logged.training_sums(trainer) if with_sums else [],

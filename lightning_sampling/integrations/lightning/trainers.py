@@ -105,15 +105,20 @@ def own_training_loaders(trainer: Trainer) -> dict[str, Any]:
     return ours
 
 
-def current_batch(trainer: Trainer, name: object, asker: str) -> tuple[Any, int]:
-    """A `SamplingLoader` of the fit, and the step of its own epoch that is being trained on."""
+def named_loader(trainer: Trainer, name: object, asker: str) -> tuple[str, Any]:
+    """A `SamplingLoader` of the fit, with its key. `name` may be None if there is only one."""
     ours = {k: v for k, v in own_training_loaders(trainer).items() if hasattr(v, "recent_indices")}
     if not ours:
         raise SamplingError(f"{asker} needs a fit on a SamplingDataModule or SamplingLoader.")
     is_clear = "" in ours or (name is None and len(ours) == 1)
     if (key := next(iter(ours)) if is_clear else str(name)) not in ours:
         raise SamplingError(f"{asker} needs loader=, one of {listing(ours)}.")
-    loader = ours[key]
+    return key, ours[key]
+
+
+def current_batch(trainer: Trainer, name: object, asker: str) -> tuple[Any, int]:
+    """A `SamplingLoader` of the fit, and the step of its own epoch that is being trained on."""
+    key, loader = named_loader(trainer, name, asker)
     step = next(reversed(loader.recent_indices), 0) if key else max(trainer.fit_loop.batch_idx, 0)
     return loader, step
 

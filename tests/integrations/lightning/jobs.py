@@ -257,6 +257,12 @@ def combined(folder):
     saver, monitor = SaveEverywhere(Path(folder, "several"), ["batch_end"]), ls.SamplingMonitor()
     record("several", two_sets(), Paired(), callbacks=[saver, monitor])
     record("several-resumed", two_sets(), Paired(), saver.saved[3][0])
+    saver = SaveEverywhere(Path(folder, "history"), ["batch_end"])
+    history = ls.SampleHistory(Path(folder, "draws"))
+    record("history", data_module(global_batch_size=12), callbacks=[history, saver])
+    write("history-means", history.losses.mean.tolist())
+    history = ls.SampleHistory(Path(folder, "own-draws"))
+    own_sources(5, max_epochs=1, callbacks=[history])
     write("losses", [r["loss"].tolist() for r in monitor.by_loader["unlabelled"].epochs.values()])
 
 

@@ -15,7 +15,7 @@ from tests.helpers import (
     run_all,
 )
 from tests.integrations.lightning.helpers import read, torchrun
-from tests.integrations.lightning.jobs import EVALUATIONS, PACKED, packed
+from tests.integrations.lightning.jobs import EVALUATIONS, PACKED, Source, packed
 from tests.integrations.lightning.test_several import Paired, two_sets
 
 pytestmark = pytest.mark.xdist_group("distributed")
@@ -192,6 +192,22 @@ def test_a_token_budget_resumes_on_two_processes_and_then_on_one(combined, name)
     uses = np.bincount(np.concatenate(drawn), minlength=60)
     for members in np.eye(3, dtype=bool)[:, LABELS] if name == "feedback" else [slice(None)]:
         assert np.ptp(uses[members]) <= 1
+
+
+def test_a_history_holds_all_ranks_losses_and_resumes_on_one(combined, tmp_path):
+    whole, resumed = ls.SampleHistory(), ls.SampleHistory(tmp_path)
+    steps = alone(callbacks=[whole])
+    alone(ckpt_path=combined / "history/3-batch_end.ckpt", callbacks=[resumed])
+    for means in (*read(combined, "history-means"), resumed.losses.mean):
+        np.testing.assert_allclose(means, whole.losses.mean, rtol=1e-6)
+    for log in (ls.DrawLog(combined / "draws"), resumed.draws):
+        assert [sorted(log.step(at).indices) for at in range(10)] == [rows for *_, rows in steps]
+
+
+def test_ranks_with_sources_of_their_own_log_positions_in_all_sources(combined):
+    values = np.concatenate([Source(number, []).arrays[0] for number in range(5)])
+    [(*_, expected)] = merged(*read(combined, "sources-5"))
+    assert sorted(values[ls.DrawLog(combined / "own-draws").step(0).indices]) == expected
 
 
 def test_several_loaders_on_two_processes(combined):

@@ -1,0 +1,80 @@
+"""Which samples were in each step, on disk."""
+
+import shutil
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Array, Floats, Ints
+from lightning_sampling.errors import SamplingError, whole_number
+
+# A record for each draw, and one for each batch, which says where its draws end.
+_DRAWS, _BATCHES = "draws.bin", "batches.bin"
+_RECORDS = {
+    _DRAWS: np.dtype([("index", "<i4"), ("loss", "<f4")]),
+    _BATCHES: np.dtype([("step", "<i8"), ("end", "<i8")]),
+}
+
+
+class Draws(NamedTuple):
+    """Positions in the training set, rank after rank, and their losses: NaN if none came."""
+
+    indices: Ints
+    losses: Floats
+
+
+class DrawLog:
+    """The folder that a `SampleHistory` writes. It can be read during the run, too."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+
+    def __len__(self) -> int:
+        """The number of batches."""
+        return len(self._read(_BATCHES))
+
+    def step(self, number: int) -> Draws:
+        """All ranks' draws in a step, as the loggers count it. It may hold several batches."""
+        whole_number("step", number, least=0)
+        if not len(batches := self._read(_BATCHES)):
+            raise SamplingError(f"{self.folder} has no draws: give a SampleHistory's folder.")
+        steps = batches["step"]
+        if (first := bisect_left(steps, number)) == (stop := bisect_right(steps, number)):
+            raise SamplingError(
+                f"Step {number:,} is not in {self.folder}, which goes from step {steps[0]:,} to "
+                f"{steps[-1]:,}."
+            )
+        draws = self._read(_DRAWS)[self._end_of(first) : self._end_of(stop)]
+        return Draws(np.array(draws["index"], np.int64), np.array(draws["loss"]))
+
+    def append(self, steps: Sequence[int], sizes: Ints, draws: Draws) -> None:
+        """The draws go first, so that no batch is ever listed without them."""
+        ends = self._end_of(len(self)) + sizes.cumsum()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, columns in ((_DRAWS, draws), (_BATCHES, (steps, ends))):
+            with (self.folder / name).open("ab") as file:
+                file.write(np.rec.fromarrays(list(columns), _RECORDS[name]).data)
+
+    def rewind(self, batches: int, earlier: "DrawLog") -> None:
+        """Keep only so many batches. If it has fewer, the run's `earlier` log may have them."""
+        if len(self) < min(batches, len(earlier)):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for name in _RECORDS:
+                shutil.copyfile(earlier.folder / name, self.folder / name)
+        batches = min(batches, len(self))
+        for name, count in ((_BATCHES, batches), (_DRAWS, self._end_of(batches))):
+            if (path := self.folder / name).exists():
+                with path.open("r+b") as file:
+                    file.truncate(count * _RECORDS[name].itemsize)
+
+    def _end_of(self, batches: int) -> int:
+        return int(self._read(_BATCHES)["end"][batches - 1]) if batches else 0
+
+    def _read(self, name: str) -> Array:
+        """Whole records only, since a kill may have cut the last one short."""
+        path, record = self.folder / name, _RECORDS[name]
+        count = path.stat().st_size // record.itemsize if path.is_file() else 0
+        return np.memmap(path, record, "r", shape=count) if count else np.zeros(0, record)
