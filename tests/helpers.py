@@ -30,6 +30,8 @@ SAMPLERS = {
     "validated": partial(
         ls.ClassPrioritySampler, update_every=2, source="validation", combine="multiply"
     ),
+    "hard": partial(ls.RatioSampler, ratio=0.7, focus=0.7, update_every=2),
+    "adapted": partial(ls.ConcatSampler, adapt=2, adapt_source="validation", focus=0.5),
     "concat": partial(ls.ConcatSampler, samples_per_subset=10, repeat=2),
     "weighted": ls.WeightedSampler,
     "repeat_factor": partial(ls.RepeatFactorSampler, threshold=0.3, groups=True),

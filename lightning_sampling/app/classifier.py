@@ -145,27 +145,30 @@ class Classifier(LightningModule):
         logits = self(
             inputs + self.input_noise * torch.randn_like(inputs) if self.input_noise else inputs
         )
-        loss, losses = self._losses(logits, labels)
-        if getattr(self._sampler(), "budget", None):  # Batches then differ in size.
-            loss = loss * BatchInfo.of(self.trainer).weights[0]
+        losses = self._losses(logits, labels)
+        loss = self._weighted(losses).mean()
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if every and (self.global_step + 1) % every == 0:  # self.log is slow beside a small step.
             self.log("train/loss", loss, prog_bar=True)
         outputs = {"loss": loss, "per_sample_loss": losses}
         return outputs | self._entropy(logits)
 
-    def _losses(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss to step on, and each sample's own."""
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         prior = ClassPrior.of(self.trainer, len(self.class_names))
-        if self.loss == "logit_adjusted":
-            losses = prior.logit_adjusted_loss(logits, labels, self.tau)
-        else:
-            losses = self._plain_losses(logits, labels)
         weighted = self.loss == "importance_weighted"
         self.trained_for.lerp_(
             prior.natural if weighted else prior.drawn, 1 / min(self.global_step + 1, _MEMORY)
         )
-        return (losses * prior.importance_weights(labels) if weighted else losses).mean(), losses
+        if self.loss == "logit_adjusted":
+            return prior.logit_adjusted_loss(logits, labels, self.tau)
+        return self._plain_losses(logits, labels)
+
+    def _weighted(self, losses: Tensor) -> Tensor:
+        if self.loss == "importance_weighted":
+            return losses * BatchInfo.of(self.trainer).importance_weights
+        sampler = self._sampler()
+        has_weights = getattr(sampler, "budget", None) or getattr(sampler, "focus", 0)
+        return losses * BatchInfo.of(self.trainer).weights if has_weights else losses
 
     def _plain_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits, labels, reduction="none")

@@ -144,16 +144,19 @@ def draw_contact_sheet(
     """Images of one or three channels, channels first, each stretched to its own range."""
     rows = -(-len(images) // _SHEET_COLUMNS)
     with mpl.rc_context(_STYLE):
-        figure = Figure(figsize=(1.6 * _SHEET_COLUMNS, 2 * rows + 0.5))
-        figure.suptitle("The training samples with the highest mean loss", y=1 - 0.05 / rows)
-        grid = {"left": 0.01, "right": 0.99, "bottom": 0.01, "top": 1 - 0.5 / (rows + 0.25)}
-        panels = figure.add_gridspec(rows, _SHEET_COLUMNS, hspace=0.55, wspace=0.1, **grid)
+        figure = Figure(figsize=(1.5 * _SHEET_COLUMNS, 2 * rows + 0.5))
+        sheet = figure.add_axes((0, 0, 1, 1))  # One for all, since each takes long to set up.
         for at, (image, lines) in enumerate(zip(images, captions, strict=True)):
             pixels = (image - image.min()) / (np.ptp(image) or 1)
-            panel = figure.add_subplot(panels[at])
-            panel.imshow(pixels.transpose(1, 2, 0), cmap="gray")
-            panel.set_title("\n".join(map(_short, lines)), size=8)
-            panel.set_axis_off()
+            x, y = 1.5 * (at % _SHEET_COLUMNS + 0.5), 2 * (at // _SHEET_COLUMNS) + 1.25
+            height, width = 0.68 * np.array(image.shape[1:]) / max(image.shape[1:])
+            box = x - width, x + width, y + height, y - height
+            sheet.imshow(pixels.transpose(1, 2, 0), "gray", extent=box, interpolation="nearest")
+            sheet.text(x, y - 0.73, "\n".join(map(_short, lines)), size=8, ha="center", va="bottom")
+        title = "The training samples with the highest mean loss"
+        sheet.text(0.75 * _SHEET_COLUMNS, -0.15, title, size=12, ha="center")
+        sheet.set(xlim=(0, 1.5 * _SHEET_COLUMNS), ylim=(2 * rows, -0.5))
+        sheet.set_axis_off()
         _save(figure, path)
 
 

@@ -35,9 +35,8 @@ class MultiLabelClassifier(Classifier):
         probabilities = self._probabilities(logits)
         return probabilities, (probabilities >= probabilities.new_tensor(self.thresholds())).long()
 
-    def _losses(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        losses = self._plain_losses(logits, labels)
-        return losses.mean(), losses
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self._plain_losses(logits, labels)
 
     def _plain_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(logits, labels.to(logits), reduction="none").mean(

@@ -28,8 +28,8 @@ class MultiSourceDataModule(SamplingDataModule):
 
     Args:
         sources: datasets, or callables that open them, by name.
-        samples_per_subset, weights, power, max_repeats: the mix, as in `ConcatSampler`. For its
-            other options, pass `sampler=partial(ConcatSampler, ...)` instead.
+        samples_per_subset, weights, power, max_repeats, adapt: the mix, as in `ConcatSampler`. For
+            its other options, pass `sampler=partial(ConcatSampler, ...)` instead.
         lengths: each source's length, by name. Sources then open on first use.
         per_rank: each rank opens only its own sources. Shares and step counts stay right, but the
             batches depend on the number of devices, so a run cannot resume on another number.
@@ -47,12 +47,17 @@ class MultiSourceDataModule(SamplingDataModule):
         weights: PerSource | Stages | None = None,
         power: ScheduleLike | None = None,
         max_repeats: float | None = None,
+        adapt: float | None = None,
         lengths: Mapping[str, int] | Sequence[int] | None = None,
         per_rank: bool = False,
         **options: Any,
     ) -> None:
         shares: dict[str, Any] = dict(
-            zip(_SHARES, (samples_per_subset, weights, power, max_repeats), strict=True)
+            zip(
+                (*_SHARES, "adapt"),
+                (samples_per_subset, weights, power, max_repeats, adapt),
+                strict=True,
+            )
         )
         if given := {name: value for name, value in shares.items() if value is not None}:
             if options.get("sampler") is not None:
@@ -114,10 +119,11 @@ class MultiSourceDataModule(SamplingDataModule):
         mix = build_sampler(self._mixing, dict(zip(self.sources, sizes, strict=True)), **options)
         if not isinstance(mix, ConcatSampler):
             raise SamplingError(f"per_rank=True needs one of {listing(_SHARES)}, or ConcatSampler.")
-        if mix.tree or mix.lengths is not None or mix.max_repeats or not mix.constant_shares:
+        needs_all = mix.tree or mix.lengths is not None or mix.learners
+        if needs_all or mix.max_repeats or not mix.constant_shares:
             raise SamplingError(
                 "per_rank=True divides the sources once, by fixed shares, and no rank sees all "
-                "samples. Unset it to use schedules, max_repeats, within or bucket_by."
+                "samples. Unset it to use schedules, max_repeats, within, bucket_by or feedback."
             )
         return mix
 

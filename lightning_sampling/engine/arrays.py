@@ -38,6 +38,14 @@ def stable_order(codes: Ints) -> Ints:
     return packed
 
 
+def occurrences(codes: Ints, counts: Ints) -> Ints:
+    """For each code, how often it has come before. `counts` has how often each comes in all."""
+    nth = np.empty(codes.size, np.int64)
+    order = stable_order(codes.ravel().astype(np.min_scalar_type(len(counts))))
+    nth[order] = np.arange(codes.size) - starts_of(counts).repeat(counts)
+    return nth.reshape(codes.shape)
+
+
 def starts_of(sizes: Ints) -> Ints:
     """Where each run begins when runs of these sizes are laid end to end."""
     return np.cumsum(sizes, dtype=np.int64) - sizes

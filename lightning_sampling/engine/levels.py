@@ -72,18 +72,32 @@ class Levels:
     def _totals(self) -> list[Floats | None]:
         return [None if own is None else np.append(0, own.cumsum()) for own in self.tree.weights]
 
-    def _take(self, used: Ints, node: Ints, nth: Ints) -> Ints:
+    def leaf(self, used: Ints, node: Ints, nth: Ints) -> tuple[Ints, Ints]:
+        """The node above each draw's sample, and which of that node's draws of the run it is."""
         nth = used.take(node) + nth
         node = np.broadcast_to(node, nth.shape)
-        for depth, (level, totals) in enumerate(zip(self.tree.levels, self._totals, strict=True)):
+        for depth, (level, totals) in enumerate(
+            zip(self.tree.levels[:-1], self._totals, strict=False)
+        ):
             key = derive_key(self.key, depth)
             if totals is None:
-                nth, place = np.divmod(nth, size := level.sizes.take(node))
-                node = level.member(node, permute(place, size, hashed(hashed(key, node), nth)))
+                node, nth = _in_turn(level, node, nth, key)
             else:
                 first = level.starts.take(node)
                 node, nth = _by_weight(first, first + level.sizes.take(node), nth, totals, key)
-        return node
+        return node, nth
+
+    def sample(self, leaf: Ints, nth: Ints) -> Ints:
+        *above, last = self.tree.levels
+        return _in_turn(last, leaf, nth, derive_key(self.key, len(above)))[0]
+
+    def _take(self, used: Ints, node: Ints, nth: Ints) -> Ints:
+        return self.sample(*self.leaf(used, node, nth))
+
+
+def _in_turn(level: Strata, node: Ints, nth: Ints, key: int) -> tuple[Ints, Ints]:
+    lap, place = np.divmod(nth, size := level.sizes.take(node))
+    return level.member(node, permute(place, size, hashed(hashed(key, node), lap))), lap
 
 
 def _by_weight(low: Ints, high: Ints, nth: Ints, totals: Floats, key: int) -> tuple[Ints, Ints]:

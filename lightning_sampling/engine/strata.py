@@ -72,6 +72,15 @@ class OverlappingStrata(Strata):
         self._samples = samples
         self._spread: tuple[Floats, Floats] | None = None
 
+    @cached_property
+    def codes(self) -> Ints:
+        """The smallest stratum that each sample is in, or the number of strata if it is in none."""
+        assert self.members is not None
+        codes = np.full(self._samples, len(self), np.min_scalar_type(len(self)))
+        for at in np.argsort(-self.sizes, kind="stable").tolist():
+            codes[self.members[self.starts[at] :][: self.sizes[at]]] = at
+        return codes
+
     def spread(self, shares: Floats, samples: Rows) -> Floats:
         if self._spread is None or not np.array_equal(self._spread[0], shares):
             assert self.members is not None

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.arrays import Floats, Ints, occurrences
+from lightning_sampling.engine.focus import Corrections, Focused
 from lightning_sampling.engine.rounds import fill_round
 from lightning_sampling.engine.shuffle import derive_key, shuffled_range
+from lightning_sampling.engine.strata import OverlappingStrata, Strata
 from lightning_sampling.engine.streams import Demand, Stream
 from lightning_sampling.errors import SamplingError
 
@@ -21,18 +23,41 @@ Regroup = Callable[[Ints, Ints, int], Ints]
 
 
 class Stretch(NamedTuple):
-    """Some steps in a row, and the shares of their draws."""
+    """Some steps in a row, and the shares of their draws; or even each slot's stratum."""
 
     steps: int
     probabilities: Floats
+    strata: Ints | None = None
 
 
 class Block(NamedTuple):
-    """If a stage begins within it, `changes` has that step of the block, and its probabilities."""
+    """If a stage begins within it, `changes` has that step of the block, and its probabilities.
+
+    `corrections` are those of focus. `strata` has each slot's, where the sample does not tell.
+    """
 
     probabilities: Floats
     batches: Ints
     changes: Sequence[Any] = ()
+    corrections: Sequence[Any] = ()
+    strata: Ints | None = None
+
+
+class Drawn(NamedTuple):
+    """Samples, with the stratum that each was drawn for and the weight that undoes any focus."""
+
+    samples: Ints
+    strata: Ints
+    corrections: Floats | None
+
+    def head(self, count: int) -> "Drawn":
+        weights = None if self.corrections is None else self.corrections[:count]
+        return Drawn(self.samples[:count], self.strata[:count], weights)
+
+
+def corrections_in(parts: Sequence[Drawn]) -> Sequence[Any]:
+    found = [(part.samples, part.corrections) for part in parts if part.corrections is not None]
+    return Corrections.of(found) if found else ()
 
 
 def changes_in(stretches: Sequence[Stretch], first: int = 0) -> list[Any]:
@@ -46,10 +71,11 @@ class Blocks(dict[int, Any]):
     block_type: Callable[..., Any] = Block
 
     def __init__(
-        self, stream: Stream, strata: int, batch: int, key: int, regroup: Regroup | None = None
+        self, stream: Stream, strata: Strata, batch: int, key: int, regroup: Regroup | None = None
     ) -> None:
         self._stream, self._batch, self._key, self._regroup = stream, batch, key, regroup
-        self._used: Ints = np.zeros(strata, np.int64)
+        self._used: Ints = np.zeros(len(strata), np.int64)
+        self._keeps_strata = isinstance(strata, OverlappingStrata)
         self.start_epoch(0, again=False)
 
     def __missing__(self, number: int) -> Block:
@@ -67,20 +93,36 @@ class Blocks(dict[int, Any]):
         self.clear()
 
     def plan(self, stretches: Sequence[Stretch]) -> None:
-        batches = np.concatenate([self._draw(*stretch) for stretch in stretches])
-        self._add(Block(stretches[0].probabilities, batches, changes_in(stretches)))
+        parts = [self._draw(stretch) for stretch in stretches]
+        batches = np.concatenate([self._batches_of(part) for part in parts])
+        strata = np.concatenate([part.strata for part in parts]) if self._keeps_strata else None
+        extras = changes_in(stretches), corrections_in(parts), strata
+        self._add(Block(stretches[0].probabilities, batches, *extras))
 
-    def _draw(self, steps: int, probabilities: Floats) -> Ints:
-        counts = self._round_at_random(probabilities.take(self._order), steps * self._batch)
-        run, nth = fill_round(counts, steps)
-        draws = np.empty_like(self._used)
-        draws[self._order] = counts
+    def _draw(self, stretch: Stretch) -> Drawn:
+        if (strata := stretch.strata) is None:
+            wanted = stretch.probabilities.take(self._order), stretch.steps * self._batch
+            run, nth = fill_round(counts := self._round_at_random(*wanted), stretch.steps)
+            strata, draws = self._order.take(run), np.empty_like(self._used)
+            draws[self._order] = counts
+        else:
+            nth = occurrences(strata, draws := np.bincount(strata.ravel(), None, len(self._used)))
+        drawn, self._used = self._take(draws, strata, nth), self._used + draws
+        return drawn
+
+    def _take(self, draws: Ints, strata: Ints, nth: Ints) -> Drawn:
+        """Some of the next `draws` of each stratum."""
+        if isinstance(self._stream, Focused):
+            samples, corrections = self._stream.take(self._used, strata, nth)
+            return Drawn(samples, strata, corrections)
         take = self._stream.open(Demand(self.epoch, self._used, draws, self._key))
-        batches = take(strata := self._order.take(run), nth)
-        self._used = self._used + draws
+        return Drawn(take(strata, nth), strata, None)
+
+    def _batches_of(self, drawn: Drawn) -> Ints:
         if self._regroup is None:
-            return batches
-        return self._regroup(batches, strata, derive_key(self._key, self.epoch, self.next))
+            return drawn.samples
+        key = derive_key(self._key, self.epoch, self.next)
+        return self._regroup(drawn.samples, drawn.strata, key)
 
     def _add(self, block: Any) -> None:
         self[self.next] = block
@@ -105,7 +147,7 @@ class Blocks(dict[int, Any]):
             "next": self.next,
             "used": self._used,
             "used_before": self._used_before,
-            "planned": {at: [*block[:-1], [*block.changes]] for at, block in self.items()},
+            "planned": dict(self),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,13 +1,14 @@
-"""How hard the model finds each class: the feedback of `ClassPrioritySampler`."""
+"""How hard the model finds each stratum: the feedback of `ClassPrioritySampler` and of `adapt`."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, count_codes, stable_order
+from lightning_sampling.engine.arrays import Array, Floats, Ints, count_codes, stable_order
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.feedback.protocol import Feedback, Losses
 
@@ -19,17 +20,46 @@ _MEMORY = 20
 SIGNALS = ("relative", "score", "loss", "entropy")
 
 
-class Difficulty(Feedback):
-    """A difficulty from 0 to 1 for each stratum, at first 1."""
+class RecentScale:
+    """Measures losses against recent ones, so that their unit does not matter."""
 
-    def __init__(self, strata: Strata, signal: str, cap: float) -> None:
+    def __init__(self) -> None:
+        self.recent_floor = 0.0
+        self.recent_log_scale: float | None = None
+
+    def relative(self, losses: Losses, memory: int = _MEMORY) -> Floats:
+        """As multiples of the recent mean, measured from 0 or, if lower, from the recent least."""
+        counts = np.bincount(losses.batches)
+        counts = counts[counts > 0]
+        starts = counts.cumsum() - counts
+        means = np.add.reduceat(losses.values, starts) / counts
+        floors = np.minimum(np.minimum.reduceat(losses.values, starts), 0)
+        recent = np.array([*map(partial(self._remember, memory), floors.tolist(), means.tolist())])
+        floor, scale = recent.repeat(counts, axis=0).T
+        with np.errstate(over="ignore"):  # After losses of 0, any other is as hard as can be.
+            relative: Floats = (losses.values - floor) / scale
+        return relative
+
+    def _remember(self, memory: int, floor: float, mean: float) -> tuple[float, float]:
+        """Averaging logarithms keeps one enormous loss from setting the scale for long."""
+        log_scale = self.recent_log_scale
+        rate = 1 if log_scale is None else 1 / memory
+        self.recent_floor += rate * (floor - self.recent_floor)
+        if 0 < (height := mean - self.recent_floor) < math.inf:
+            self.recent_log_scale = (1 - rate) * (log_scale or 0) + rate * math.log(height)
+        return self.recent_floor, math.exp(self.recent_log_scale or 0)
+
+
+class Difficulty(RecentScale, Feedback):
+    """A difficulty for each stratum, at first 1. It is from 0 to 1, unless the signal is "raw"."""
+
+    def __init__(self, strata: Strata, signal: str, cap: float = 1) -> None:
+        super().__init__()
         self._strata, self._signal, self._cap = strata, signal, cap
         if signal == "entropy":
             self.output = "per_sample_entropy"
         self.epoch_mean = 1.0
         """The mean over all samples when the epoch began."""
-        self.recent_floor = 0.0
-        self.recent_log_scale: float | None = None
 
     @abstractmethod
     def means(self) -> Floats: ...
@@ -45,32 +75,13 @@ class Difficulty(Feedback):
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def difficulty_of(self, losses: Losses) -> Floats:
+        if self._signal == "raw":
+            return losses.values
         if self._signal in ("loss", "entropy"):
             return (losses.values / self._cap).clip(0, 1)
-        values = losses.values if self._signal == "score" else self._relative(losses)
+        memory = 1 if self.source == "validation" else _MEMORY
+        values = losses.values if self._signal == "score" else self.relative(losses, memory)
         return -np.expm1(-np.maximum(values, 0))
-
-    def _relative(self, losses: Losses) -> Floats:
-        """As multiples of the recent mean, measured from 0 or, if lower, from the recent least."""
-        counts = np.bincount(losses.batches)
-        counts = counts[counts > 0]
-        starts = counts.cumsum() - counts
-        means = np.add.reduceat(losses.values, starts) / counts
-        floors = np.minimum(np.minimum.reduceat(losses.values, starts), 0)
-        recent = np.array([*map(self._remember, floors.tolist(), means.tolist())])
-        floor, scale = recent.repeat(counts, axis=0).T
-        with np.errstate(over="ignore"):  # After losses of 0, any other is as hard as can be.
-            relative: Floats = (losses.values - floor) / scale
-        return relative
-
-    def _remember(self, floor: float, mean: float) -> tuple[float, float]:
-        """Averaging logarithms keeps one enormous loss from setting the scale for long."""
-        log_scale = self.recent_log_scale
-        rate = 1 if log_scale is None or self.source == "validation" else 1 / _MEMORY
-        self.recent_floor += rate * (floor - self.recent_floor)
-        if 0 < (height := mean - self.recent_floor) < math.inf:
-            self.recent_log_scale = (1 - rate) * (log_scale or 0) + rate * math.log(height)
-        return self.recent_floor, math.exp(self.recent_log_scale or 0)
 
 
 class ValidationDifficulty(Difficulty):
@@ -79,7 +90,7 @@ class ValidationDifficulty(Difficulty):
 
     source = "validation"
 
-    def __init__(self, strata: Strata, signal: str, cap: float) -> None:
+    def __init__(self, strata: Strata, signal: str, cap: float = 1) -> None:
         super().__init__(strata, signal, cap)
         self.validated: Floats = np.ones(len(strata))
         self.is_measured = np.zeros(len(strata), bool)
@@ -89,10 +100,31 @@ class ValidationDifficulty(Difficulty):
         return np.where(self.is_measured, self.validated, known.mean() if known.size else 1)
 
     def observe(self, losses: Losses) -> None:
-        counts = np.bincount(losses.strata, minlength=len(self._strata))
-        sums = np.bincount(losses.strata, self.difficulty_of(losses), len(self._strata))
+        counts, sums = self._totals(losses)
         self.is_measured = self.is_measured | (counts > 0)
-        self.validated = np.where(counts > 0, sums / np.maximum(counts, 1), self.validated)
+        self.validated = np.divide(sums, counts, out=self.validated.copy(), where=counts > 0)
+
+    def _totals(self, losses: Losses) -> tuple[Array, Array]:
+        """Each stratum's number of values, and their sum."""
+        counts = np.bincount(losses.strata, minlength=len(self._strata))
+        return counts, np.bincount(losses.strata, self.difficulty_of(losses), len(self._strata))
+
+
+class RecentDifficulty(ValidationDifficulty):
+    """Each stratum's mean over recent training steps. It keeps nothing for single samples."""
+
+    source = "train"
+
+    def __init__(self, strata: Strata, signal: str) -> None:
+        super().__init__(strata, signal)
+        self.counts: Floats = np.zeros(len(strata))
+
+    def _totals(self, losses: Losses) -> tuple[Array, Array]:
+        """Earlier values count for less with each step."""
+        counts, sums = super()._totals(losses)
+        earlier = self.counts * (1 - 1 / _MEMORY)
+        self.counts = counts + earlier
+        return self.counts * (counts > 0), sums + earlier * self.validated
 
 
 class TrainingDifficulty(Difficulty):

@@ -8,8 +8,9 @@ import numpy as np
 from lightning_sampling.engine.arrays import Floats, Ints, count_codes, starts_of
 from lightning_sampling.engine.packing import Budget, Ragged, costs, packed
 from lightning_sampling.engine.shuffle import derive_key, shuffled_range
-from lightning_sampling.engine.streams import Demand, Stream
-from lightning_sampling.feedback.blocks import Blocks, Stretch, changes_in
+from lightning_sampling.engine.strata import Strata
+from lightning_sampling.engine.streams import Stream
+from lightning_sampling.feedback.blocks import Blocks, Drawn, Stretch, changes_in, corrections_in
 
 
 class PackedBlock(NamedTuple):
@@ -19,6 +20,7 @@ class PackedBlock(NamedTuple):
     samples: Ints
     ends: Ints
     changes: Sequence[Any] = ()
+    corrections: Sequence[Any] = ()
 
     @property
     def batches(self) -> Ragged:
@@ -37,9 +39,11 @@ class PackedBlocks(Blocks):
 
     block_type = PackedBlock
 
-    def __init__(self, stream: Stream, strata: int, ranks: int, key: int, budget: Budget) -> None:
+    def __init__(
+        self, stream: Stream, strata: Strata, ranks: int, key: int, budget: Budget
+    ) -> None:
         self._ranks, self._budget = ranks, budget
-        self._carried = self._carried_before = Carry(np.zeros(strata), Ragged.empty())
+        self._carried = self._carried_before = Carry(np.zeros(len(strata)), Ragged.empty())
         super().__init__(stream, strata, 0, key)
 
     def start_epoch(self, epoch: int, again: bool) -> None:
@@ -48,26 +52,29 @@ class PackedBlocks(Blocks):
 
     def plan(self, stretches: Sequence[Stretch], skipped: int = 0) -> None:
         """The first `skipped` steps are past, and stay empty."""
-        batches = Ragged.empty(skipped * self._ranks)
-        for steps, shares in stretches:
-            batches = batches.then(self._pack(steps * self._ranks, shares))
-        changes = changes_in(stretches, skipped)
-        self._add(PackedBlock(stretches[0].probabilities, *batches, changes))
+        batches, parts = Ragged.empty(skipped * self._ranks), list[Drawn]()
+        for stretch in stretches:
+            more, fresh = self._pack(stretch.steps * self._ranks, stretch.probabilities)
+            batches, parts = batches.then(more), parts + fresh
+        extras = changes_in(stretches, skipped), corrections_in(parts)
+        self._add(PackedBlock(stretches[0].probabilities, *batches, *extras))
 
-    def _pack(self, wanted: int, shares: Floats) -> Ragged:
+    def _pack(self, wanted: int, shares: Floats) -> tuple[Ragged, list[Drawn]]:
+        """The batches, and any draws that were made for them."""
         owed, spare = self._carried
-        batches = spare.between(0, wanted)
+        batches, parts = spare.between(0, wanted), []
         if (count := wanted - len(spare.ends)) > 0:
-            strata, samples, lengths = self._upcoming(shares, owed, count)
-            fresh = packed(samples, lengths, self._budget.tokens, count)
+            upcoming, lengths = self._upcoming(shares, owed, count)
+            fresh = packed(upcoming.samples, lengths, self._budget.tokens, count)
             order = shuffled_range(count, derive_key(self._key, self.epoch, self.next))
             batches = batches.then(fresh.reordered(order))
-            draws = count_codes(strata[: len(fresh.samples)], len(owed))
+            parts = [upcoming.head(len(fresh.samples))]
+            draws = count_codes(parts[0].strata, len(owed))
             owed, self._used = owed + len(fresh.samples) * shares - draws, self._used + draws
         self._carried = Carry(owed, spare.between(wanted))
-        return batches
+        return batches, parts
 
-    def _upcoming(self, shares: Floats, owed: Floats, batches: int) -> tuple[Ints, Ints, Ints]:
+    def _upcoming(self, shares: Floats, owed: Floats, batches: int) -> tuple[Drawn, Ints]:
         """More draws than fill so many batches, in an order of which every head has the shares."""
         total = 1.1 * batches * self._budget.samples + 8
         while True:
@@ -79,10 +86,10 @@ class PackedBlocks(Blocks):
                 order = due.argsort(kind="stable")
                 strata, nth = strata[order], nth[order]
             if len(strata):
-                take = self._stream.open(Demand(self.epoch, self._used, counts, self._key))
-                lengths = self._budget.lengths.take(samples := take(strata, nth))
+                drawn = self._take(counts, strata, nth)
+                lengths = self._budget.lengths.take(drawn.samples)
                 if costs(lengths, self._budget.tokens).sum() > batches + 1:
-                    return strata, samples, lengths
+                    return drawn, lengths
             total *= 1.6
 
     def set_aside(self, number: int, batch: int) -> None:

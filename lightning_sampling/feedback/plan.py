@@ -1,4 +1,4 @@
-"""The batch plan of a sampler whose shares follow its losses."""
+"""The batch plan of a sampler whose draws follow its losses."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,11 +7,13 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.dealing import Dealer
+from lightning_sampling.engine.focus import Corrections
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Stream
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.blocks import Blocks, Regroup, Stretch
-from lightning_sampling.feedback.protocol import Feedback, Losses
+from lightning_sampling.feedback.learners import Learners
+from lightning_sampling.feedback.protocol import Losses
 from lightning_sampling.feedback.queue import SKIPPED, LossQueue, Route
 
 Moves = Mapping[tuple[int, int], Ints]
@@ -31,13 +33,13 @@ def no_finite_loss(where: str) -> SamplingError:
 
 
 class AdaptivePlan:
-    """Shares are frozen for a block of `update_every` steps. A block sees the losses up to the end
+    """Draws are planned for a block of `update_every` steps. A block sees the losses up to the end
     of the block before the last, so neither prefetching nor a checkpoint can change it.
     """
 
     def __init__(
         self,
-        feedback: Feedback,
+        learners: Learners,
         stretches: Stretches,
         stream: Stream,
         strata: Strata,
@@ -45,10 +47,10 @@ class AdaptivePlan:
         update_every: int,
         regroup: Regroup | None = None,
     ) -> None:
-        self.feedback, self.update_every = feedback, update_every
+        self.learners, self.update_every = learners, update_every
         self._stretches, self._strata, self._dealer = stretches, strata, dealer
         shape, self.stream = dealer.shape, stream
-        self.blocks = Blocks(stream, len(strata), shape.batch, shape.key("blocks"), regroup)
+        self.blocks = Blocks(stream, strata, shape.batch, shape.key("blocks"), regroup)
         self._queue = LossQueue(dealer.replicas, shape.batch // dealer.replicas)
         self.reported = self._observed = 0
         """How many of the epoch's steps have had their losses reported."""
@@ -78,12 +80,17 @@ class AdaptivePlan:
         self.wait()
         return self._stretches(epoch, step, step + 1)[0].probabilities
 
+    def corrections(self, step: int, indices: Ints) -> Floats:
+        """The weights that undo focus, for samples of a step that has not yet been reported."""
+        table = self.blocks[step // self.update_every].corrections
+        return Corrections(*table).at(indices) if table else np.ones(len(indices), np.float32)
+
     def end_of_block(self, step: int) -> int:
         return min((step // self.update_every + 1) * self.update_every, self._dealer.shape.steps)
 
     def report(self, values: Any, route: Route, order: Ints | None) -> None:
         """Take this rank's values for the oldest step that has had none."""
-        if self.feedback.source == "train":
+        if self.learners.output("train"):
             self._put(values, route, order)
         self.reported += 1
         if self._blind_steps >= _MOST_BLIND_STEPS:
@@ -102,19 +109,19 @@ class AdaptivePlan:
         if self.reported:
             self._plan_through(self.reported // self.update_every + 1)
 
-    def observe(self, losses: Losses) -> None:
+    def observe(self, source: str, losses: Losses) -> None:
         finite, self.was_fed = np.isfinite(losses.values), True
         self.non_finite += finite.size - int(np.count_nonzero(finite))
         if (usable := finite & (losses.values != SKIPPED)).any():
             self._blind_steps = 0
-            self.feedback.observe_steps(losses if usable.all() else losses.where(usable))
+            self.learners.observe(source, losses if usable.all() else losses.where(usable))
         else:
             self._blind_steps += len(np.unique(losses.batches[~finite]))
 
     def jump(self, epoch: int, step: int) -> None:
         self.wait()
         if is_new := epoch != self.blocks.epoch:
-            self.feedback.start_epoch()
+            self.learners.start_epoch()
         if is_new or step == 0:
             self.blocks.start_epoch(epoch, again=not is_new)
         self.reported = self._observed = step
@@ -125,13 +132,13 @@ class AdaptivePlan:
             "update_every": self.update_every,
             "non_finite": self.non_finite,
             "blocks": self.blocks.state_dict(),
-            "feedback": self.feedback.state_dict(),
+            **self.learners.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.update_every, self.non_finite = state["update_every"], state["non_finite"]
         self.blocks.load_state_dict(state["blocks"])
-        self.feedback.load_state_dict(state["feedback"])
+        self.learners.load_state_dict(state)
         self.reported = self._observed = state["step"]
 
     def renumbered(self, state: Mapping[str, Any], moves: Moves) -> dict[str, Any]:
@@ -139,12 +146,16 @@ class AdaptivePlan:
         fresh, blocks = self.state_dict(), state["blocks"]
         used = _renumbered(blocks["used"], fresh["blocks"]["used"], moves)
         kept = {"epoch": blocks["epoch"], "next": blocks["next"], "planned": {}}
-        return fresh | {
-            "non_finite": state["non_finite"],
-            "update_every": state["update_every"],
-            "blocks": fresh["blocks"] | kept | {"used": used, "used_before": used},
-            "feedback": _renumbered(state["feedback"], fresh["feedback"], moves),
-        }
+        learned: dict[str, Any] = _renumbered(dict(state), self.learners.state_dict(), moves)
+        return (
+            fresh
+            | learned
+            | {
+                "non_finite": state["non_finite"],
+                "update_every": state["update_every"],
+                "blocks": fresh["blocks"] | kept | {"used": used, "used_before": used},
+            }
+        )
 
     def _plan_through(self, number: int) -> None:
         while self.blocks.next <= number:
@@ -159,8 +170,8 @@ class AdaptivePlan:
             number, first = divmod(self._observed, self.update_every)
             count = min(step - self._observed, self.update_every - first)
             self._plan_through(number + 1)
-            if self.feedback.source == "train":
-                self.observe(self._losses_of(self.blocks[number], first, count))
+            if self.learners.output("train"):
+                self.observe("train", self._losses_of(self.blocks[number], first, count))
             self._observed += count
             self.blocks.forget_before(number)
 
@@ -172,7 +183,16 @@ class AdaptivePlan:
         slots = self._dealer.slots(self.blocks.epoch, self._observed + rows, ranks)
         values = np.empty(batches.size)
         values[slots + rows * width] = self._queue.take(steps)
-        return Losses(values, self._strata.codes.take(indices), indices, rows.repeat(width))
+        kept = None if block.strata is None else block.strata[first : first + count].ravel()
+        return Losses(
+            values, self._strata_of(indices) if kept is None else kept, indices, rows.repeat(width)
+        )
+
+    def _strata_of(self, indices: Ints) -> Ints:
+        """Focus has no use for them, which spares it a code for every sample."""
+        if self.learners.shares_follow("train"):
+            return self._strata.codes.take(indices)
+        return np.zeros(len(indices), np.uint8)
 
 
 def _renumbered(old: Any, fresh: Any, moves: Moves) -> Any:

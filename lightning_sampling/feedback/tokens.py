@@ -10,26 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints
+from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.dealing import Dealer
 from lightning_sampling.engine.packing import Budget, Ragged
 from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Stream
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.feedback.learners import Learners
 from lightning_sampling.feedback.packed_blocks import PackedBlock, PackedBlocks
 from lightning_sampling.feedback.plan import AdaptivePlan, Stretches
-from lightning_sampling.feedback.protocol import Feedback, Losses
+from lightning_sampling.feedback.protocol import Losses
 from lightning_sampling.feedback.queue import Route
-
-
-class NoFeedback(Feedback):
-    source = "nowhere"
-
-    def observe(self, losses: Losses) -> None:
-        """There are none."""
-
-    def weights(self) -> Floats:
-        return np.zeros(0)
 
 
 class TokenPlan(AdaptivePlan):
@@ -39,7 +30,7 @@ class TokenPlan(AdaptivePlan):
 
     def __init__(
         self,
-        feedback: Feedback | None,
+        learners: Learners,
         stretches: Stretches,
         stream: Stream,
         strata: Strata,
@@ -49,21 +40,21 @@ class TokenPlan(AdaptivePlan):
         rank: int,
         epoch: int,
     ) -> None:
-        super().__init__(feedback or NoFeedback(), stretches, stream, strata, dealer, window)
+        super().__init__(learners, stretches, stream, strata, dealer, window)
         self._ranks, self._rank, self._lengths = dealer.replicas, rank, budget.lengths
         self._usual: tuple[PackedBlock, tuple[float, float]] | None = None
         key = dealer.shape.key("blocks")
-        self._new_blocks = partial(PackedBlocks, stream, len(strata), self._ranks, key, budget)
+        self._new_blocks = partial(PackedBlocks, stream, strata, self._ranks, key, budget)
         self._start_afresh(epoch)
 
     def _start_afresh(self, epoch: int) -> None:
         self.blocks = self._new_blocks()
         self.blocks.start_epoch(epoch, again=False)
-        self._passed_over = range(epoch if isinstance(self.feedback, NoFeedback) else 0)
+        self._passed_over = range(0 if self.learners else epoch)
 
     def jump(self, epoch: int, step: int) -> None:
         """Without feedback, an epoch that is named has the batches that a run would reach."""
-        if isinstance(self.feedback, NoFeedback) and epoch != (old := self.blocks.epoch):
+        if not self.learners and epoch != (old := self.blocks.epoch):
             first = self._passed_over.start if self._passed_over else old + (self.blocks.next > 0)
             if epoch < old:
                 self._start_afresh(epoch)
@@ -125,7 +116,7 @@ class TokenPlan(AdaptivePlan):
             return
         number, first = divmod(state["step"], self.update_every)
         self.blocks.set_aside(number, first * state["devices"])
-        if isinstance(self.feedback, NoFeedback):
+        if not self.learners:
             self.update_every = window
         step = same_part(state["step"], state["steps"], steps)
         self.reported = self._observed = step
@@ -147,7 +138,7 @@ class TokenPlan(AdaptivePlan):
         batches = block.batches.between(first * self._ranks, (first + count) * self._ranks)
         sizes, indices = batches.sizes.reshape(count, -1), batches.samples
         values, steps = self._queue.take_ragged(sizes), np.arange(count).repeat(sizes.sum(axis=1))
-        return Losses(values.astype(np.float64), self._strata.codes.take(indices), indices, steps)
+        return Losses(values.astype(np.float64), self._strata_of(indices), indices, steps)
 
 
 def same_part(step: int, old_steps: int, new_steps: int) -> int:

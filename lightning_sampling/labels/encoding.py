@@ -68,6 +68,12 @@ class Labels:
             return self
         return replace(self, names=[str(names[label]) for label in self.classes])
 
+    def positions_in(self, others: Sequence[Any], by_name: bool = False) -> Ints:
+        """Where each sample's label, or its name, is among some others; or -1."""
+        position = {label: at for at, label in enumerate(others)}
+        own = self.class_names if by_name else self.classes
+        return np.array([position.get(label, -1) for label in own], np.int64)[self.codes]
+
     def take(self, rows: Ints) -> "Labels":
         kept = encode(self.codes[rows])
         names = self.names and [self.names[code] for code in kept.classes]

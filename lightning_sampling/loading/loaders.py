@@ -124,7 +124,7 @@ def _read_pass(
     for step, ((batch, order), indices) in enumerate(sampler.cursor.hand_out(loaded), start):
         recent[step] = indices if order is None else indices[order]
         recent.pop(step - _REMEMBERED_STEPS, None)
-        if order is not None and sampler.feedback is not None:
+        if order is not None and sampler.learners:
             sampler.batch_orders[step] = order
         yield batch
 

@@ -1,13 +1,14 @@
 """The classes or sources by which a sampler's draws are reported."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from torch.utils.data import ConcatDataset
 
 from lightning_sampling.engine.arrays import Array, Floats, Ints, count_codes
+from lightning_sampling.engine.strata import Strata
 from lightning_sampling.errors import ContinuousLabelsError, MissingColumnError, SamplingError
 from lightning_sampling.labels.density import ranges_of
 from lightning_sampling.labels.encoding import Labels
@@ -16,6 +17,7 @@ from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.classes import ClassSampler
 from lightning_sampling.samplers.concat import ConcatSampler
+from lightning_sampling.samplers.learning import LearningSampler
 from lightning_sampling.samplers.weighted import WeightedSampler
 
 
@@ -26,6 +28,7 @@ class Breakdown:
     kind: str
     labels: Labels
     rows: Ints | None = None
+    _classes_by_stratum: dict[Strata, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, sampler: GlobalBatchSampler, data: Any) -> Self:
@@ -67,7 +70,39 @@ class Breakdown:
         """The share of draws that belongs to each class, in a step of this epoch."""
         if isinstance(sampler, ClassSampler) and self.is_sampled_by(sampler):
             return sampler.batch_probabilities(step)
+        if isinstance(sampler, LearningSampler) and sampler.feedback is not None:
+            # Its shares move every few steps, which must not cost a pass over the samples.
+            if sampler.strata not in self._classes_by_stratum:
+                self._classes_by_stratum[sampler.strata] = self._mixing(sampler)
+            shares: Floats = (
+                sampler.plan.shares(sampler.epoch, step) @ self._classes_by_stratum[sampler.strata]
+            )
+            return shares
         return self.totals(sampler.draw_probabilities(step, slice(None)))
+
+    def _mixing(self, sampler: LearningSampler) -> Any:
+        """The chance that a draw for each stratum counts towards each class, as a sparse matrix."""
+        from scipy.sparse import csr_array
+
+        strata, size, codes = sampler.strata, sampler.size, self.labels.codes
+        if self.kind == "source":
+            present = np.flatnonzero(strata.sizes)
+            return csr_array(
+                (np.ones(len(present)), (present, np.arange(len(present)))),
+                (len(strata), len(present)),
+            )
+        members = np.arange(size) if strata.members is None else strata.members
+        if sampler.tree is None:
+            chances: Floats = np.repeat(1 / np.maximum(strata.sizes, 1), strata.sizes)
+        else:
+            chances = sampler.plan.stream.probability(np.ones(len(strata)), members)
+        samples = csr_array(
+            (chances, members, np.append(strata.starts, len(members))), (len(strata), size)
+        )
+        rows = np.arange(size) if self.rows is None else self.rows
+        return samples @ csr_array(
+            (np.ones(len(codes)), (rows, codes)), (size, len(self.labels.classes))
+        )
 
 
 def _names_sources(data: Any, samples: int) -> bool:

@@ -98,7 +98,7 @@ class History:
         metrics["sampler/coverage"] = float(self._seen.mean())
         if "tokens" in record:
             metrics["sampler/padding"] = float(1 - record["tokens"][0] / record["tokens"][1])
-        if tally.sampler.feedback is not None:
+        if tally.sampler.learners:
             metrics["sampler/non_finite"] = tally.sampler.non_finite_count
         return metrics | {"epoch": tally.epoch}
 

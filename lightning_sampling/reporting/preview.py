@@ -57,7 +57,7 @@ class Preview:
         with np.errstate(divide="ignore"):
             epochs = np.ceil(1 / (rarest * len(sampler) * draws) - 1e-6)
         notes = []
-        if sampler.loss_source is not None:
+        if sampler.feedback is not None:
             notes.append(
                 "These shares are those before any feedback, and will move with the losses."
             )
@@ -149,6 +149,11 @@ def _option_notes(sampler: GlobalBatchSampler, most_repeats: float) -> list[str]
         notes.append("The shares move in stages; these are the epoch's mean.")
     if (repeats := getattr(sampler, "max_repeats", None)) is not None:
         notes.append(f"No source is drawn more than {repeats:g} times its size in the run.")
+    if focus := sampler.focus:
+        notes.append(
+            f"{focus:.0%} of the draws will favour hard samples, so seeing all may take up to "
+            f"{1 / (1 - focus):.3g} times as long."
+        )
     if sampler.lengths is not None:
         trial = sampler.copy_at_epoch_start()
         batches = trial.global_batches(0, trial.block_end(0, 1024))

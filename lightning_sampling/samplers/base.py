@@ -19,9 +19,11 @@ from lightning_sampling.engine.packing import Budget
 from lightning_sampling.engine.shuffle import derive_key
 from lightning_sampling.engine.strata import Rows
 from lightning_sampling.errors import SamplingError, listing, whole_number, within_limit
+from lightning_sampling.feedback.learners import Learners
 from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
+from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.ranks import Ranks, from_rank_zero
 from lightning_sampling.samplers.options import BatchOptions
 from lightning_sampling.samplers.state import FORMAT, check_state, upgraded
@@ -56,9 +58,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     bundle = 1
     """Slots are dealt in runs of this many, which stay together on one rank."""
     shuffles_batches = True
-    max_prefetch: int | None = None
-    """How many batches a loader may draw ahead of training without changing them."""
     feedback: Feedback | None = None
+    """What its shares follow."""
+    focus = 0.0
+    """The part of each stratum's draws that follows its samples' losses."""
     route = Route()
     """How `report_losses` reaches the other ranks. A framework's adapter sets it."""
 
@@ -289,6 +292,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         """The size of this rank's batch over the usual size."""
         return 1
 
+    def loss_weights(self, step: int, indices: Ints) -> Floats:
+        """What to multiply the losses of this rank's batch by, before their mean is taken."""
+        return np.full(len(indices), self.batch_weight(step), np.float32)
+
     def global_batches(self, start: int, stop: int) -> Any:
         """Whole global batches of the current epoch, for steps within one block."""
         steps = np.arange(start, stop)[:, None]
@@ -302,7 +309,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         return counts / (len(self) * self.global_batch_size)
 
     def draw_probabilities(self, step: int, indices: Rows) -> Floats:
-        """The chance that each of these samples had in a slot of a step of this epoch."""
+        """The chance that these samples had in a slot of a step of this epoch, before focus."""
         if self._counted is None or self._counted[0] != self.epoch:
             self._counted = self.epoch, self.sample_probabilities()
         return self._counted[1][indices]
@@ -314,9 +321,20 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     # Feedback
 
     @property
+    def learners(self) -> Learners:
+        """False if it learns nothing."""
+        return Learners()
+
+    @property
     def adaptive_plan(self) -> AdaptivePlan | None:
-        """The plan that follows `feedback`, if there is any."""
+        """The plan that goes block by block, if it has one."""
         return None
+
+    @property
+    def max_prefetch(self) -> int | None:
+        """How many batches a loader may draw ahead of training without changing them."""
+        plan = self.adaptive_plan
+        return None if plan is None else plan.update_every * (1 if self.learners else 16)
 
     @property
     def non_finite_count(self) -> int:
@@ -324,12 +342,12 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self.wait_for_losses()
         return self.adaptive_plan.non_finite if self.adaptive_plan else 0
 
-    @property
-    def loss_source(self) -> str | None:
-        """Whose losses it wants: those of "train" steps, of "validation" steps, or none."""
-        if self.feedback is not None:
-            return self.feedback.source
-        return None if type(self).report_losses is GlobalBatchSampler.report_losses else "train"
+    def wanted_output(self, source: str) -> str | None:
+        """The key of the values that it wants from "train" or "validation" steps, if any."""
+        has_own = type(self).report_losses is not GlobalBatchSampler.report_losses
+        if has_own and source == "train" and not self.learners:
+            return Feedback.output
+        return self.learners.output(source)
 
     def report_losses(self, values: Any) -> None:
         """Report on the oldest batch that has had no report. Every rank must call this.
@@ -341,6 +359,10 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
             if plan.reported >= self.step:
                 raise SamplingError("report_losses was called more often than batches were drawn.")
             plan.report(values, self.route, self.batch_orders.pop(plan.reported, None))
+
+    def validation_labels(self, data: Any, name: str = "") -> Any:
+        """What `report_validation` needs to know of a validation set, which may have a name."""
+        return find_labels(data)
 
     def report_validation(self, values: Any, labels: Any) -> None:
         """Report a value and a label for each sample of a whole validation, on every rank."""

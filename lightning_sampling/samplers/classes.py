@@ -5,11 +5,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats
+from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.strata import Strata
-from lightning_sampling.errors import SamplingError, listing
-from lightning_sampling.feedback.plan import no_finite_loss
-from lightning_sampling.feedback.protocol import paired
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.labels.ignoring import ignored_classes
@@ -45,19 +42,9 @@ class ClassSampler(StratifiedSampler):
         """The class probabilities that a step of this epoch was drawn with."""
         return self._by_class(self.plan.shares(self.epoch, step))
 
-    def report_validation(self, values: Any, labels: Any) -> None:
-        found = find_labels(labels)
-        _, losses = paired(found.codes, "labels", values)
-        position = {label: index for index, label in enumerate(self.classes)}
-        codes = np.array([position.get(label, -1) for label in found.classes])[found.codes]
-        if not (known := np.flatnonzero(codes >= 0)).size:
-            raise SamplingError(
-                f"No validation label ({listing(found.classes, 3)}) is a class of the sampler "
-                f"({listing(self.classes, 3)}). Label both alike: beside labels=, give val_labels=."
-            )
-        if not np.isfinite(losses).any():
-            raise no_finite_loss("a whole validation")
-        self.observe_now(losses[known], self._stratum_of_class[codes[known]], known)
+    def _validation_strata(self, labels: Labels) -> tuple[Ints, Ints]:
+        strata = np.append(self._stratum_of_class, -1)[labels.positions_in(self.classes)]
+        return np.arange(len(labels)), strata
 
     def settings(self) -> dict[str, Any]:
         ignored = [self.class_names[at] for at in np.flatnonzero(self.is_ignored)]

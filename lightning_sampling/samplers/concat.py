@@ -1,6 +1,7 @@
 """Sampling from many sources, after LoFTR (Sun et al., CVPR 2021)."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -21,11 +22,12 @@ from lightning_sampling.errors import (
     positive_number,
     whole_number,
 )
-from lightning_sampling.labels.finding import find_labels
+from lightning_sampling.labels.encoding import Labels, encode
+from lightning_sampling.labels.finding import find_labels, is_plain_values
 from lightning_sampling.labels.views import unwrapped
-from lightning_sampling.samplers.options import StratumOptions, with_columns
+from lightning_sampling.samplers.adapting import AdaptingSampler
+from lightning_sampling.samplers.options import SourceOptions, with_columns
 from lightning_sampling.samplers.source_mix import PerSource, SourceMix
-from lightning_sampling.samplers.stratified import StratifiedSampler
 
 _SAME_DRAWS = "each pass must make the same draws, in a new order"
 _CLASHES = {
@@ -38,11 +40,17 @@ _CLASHES = {
     ("replacement", "within"): "independent draws take no turns",
     ("replacement", "max_tokens"): "a token budget takes a source's samples in turn",
     ("samples_per_subset", "max_repeats"): "a quota already says how often a source is seen",
+    ("shuffle=False", "adapt"): "an epoch in order has no mix in its batches",
+    ("repeat", "adapt"): _SAME_DRAWS,
+    ("repeat", "focus"): _SAME_DRAWS,
+    ("replacement", "adapt"): "shares that move take a source's samples in turn",
+    ("replacement", "focus"): "independent draws take no turns",
+    ("adapt", "max_repeats"): "the shares of the run are not known in advance",
     ("max_tokens", "max_repeats"): "the run's number of draws is not known in advance",
 }
 
 
-class ConcatSampler(StratifiedSampler):
+class ConcatSampler(AdaptingSampler):
     """Mix the parts of a concatenated dataset. Give one of the first three options.
 
     Args:
@@ -64,6 +72,9 @@ class ConcatSampler(StratifiedSampler):
     [1, 1, 1, 1]
     """
 
+    shared_options = SourceOptions
+    _validation_advice = "Give val={source: dataset, ...}, or one set with a `sources` attribute."
+
     def __init__(
         self,
         data: Any,
@@ -76,15 +87,16 @@ class ConcatSampler(StratifiedSampler):
         power: ScheduleLike | None = None,
         max_repeats: float | None = None,
         epochs: int | None = None,
-        **options: Unpack[StratumOptions],
+        **options: Unpack[SourceOptions],
     ) -> None:
-        self.names, strata = _sources(data)
-        if max_repeats is not None and samples_per_subset is None and weights is None:
+        names, strata = _sources(data)
+        starts_equal = max_repeats is not None or options.get("adapt")
+        if starts_equal and samples_per_subset is None and weights is None:
             power = 0 if power is None else power
-        self._mix = SourceMix(self.names, strata.sizes, samples_per_subset, weights, power)
+        self._mix = SourceMix(names, strata.sizes, samples_per_subset, weights, power)
         self.max_repeats = max_repeats and positive_number("max_repeats", max_repeats)
         self.constant_shares, self.stages = self._mix.is_constant, self._mix.stages
-        super().__init__(strata, int(strata.sizes.sum()), **with_columns(options, data))
+        super().__init__(strata, names, int(strata.sizes.sum()), **with_columns(options, data))
         self.replacement, self.shuffles_batches = bool(replacement), bool(shuffle)
         self.repeat, self.power = whole_number("repeat", repeat), power
         self.by_quota = samples_per_subset is not None and not options.get("steps_per_epoch")
@@ -109,6 +121,8 @@ class ConcatSampler(StratifiedSampler):
             "max_tokens": self.budget is not None,
             "within": self.tree is not None,
             "max_repeats": self.max_repeats is not None,
+            "adapt": self.adapt > 0,
+            "focus": self.focus > 0,
             "a schedule": not self.constant_shares,
         }
         for (one, other), reason in _CLASHES.items():
@@ -133,6 +147,16 @@ class ConcatSampler(StratifiedSampler):
         if self.strata.members is None:
             return self.strata.starts.searchsorted(indices, side="right") - 1
         return self.strata.codes[indices].astype(np.int64)
+
+    def validation_labels(self, data: Any, name: str = "") -> Labels:
+        """Each sample's source: the one that the set is named after, or else the set's own."""
+        if is_plain_values(data):
+            return find_labels(data)
+        if name not in self.names and isinstance(data, Dataset):
+            with suppress(SamplingError):
+                names, strata = _sources(data)
+                return encode(names).take(strata.codes)
+        return Labels(np.zeros(len(data), np.uint8), [name or "a set with no name"])
 
     def _capping(self, repeats: float) -> Floats:
         if self._caps is None or self._caps[0] != self.length:

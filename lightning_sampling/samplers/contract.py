@@ -17,6 +17,7 @@ import random
 import tracemalloc
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
+from typing import Any
 from unittest import SkipTest
 
 import numpy as np
@@ -28,6 +29,7 @@ from lightning_sampling.engine.strata import Strata
 from lightning_sampling.engine.streams import Independent
 from lightning_sampling.engine.weights import Weighted
 from lightning_sampling.errors import MAX_SAMPLES
+from lightning_sampling.samplers.adapting import AdaptingSampler
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.classes import ClassSampler
 from lightning_sampling.samplers.concat import ConcatSampler
@@ -49,11 +51,12 @@ def run_ranks(make: Make, global_batch_size: int, replicas: int, epochs: int = _
 def _train(*ranks: GlobalBatchSampler) -> Iterator[tuple[list[int], ...]]:
     """One pass of all ranks in step, each told of the losses of all."""
     for batches in zip(*ranks, strict=True):
-        for sampler in ranks if ranks[0].feedback else ():
+        for sampler in ranks if ranks[0].learners else ():
             sampler.report_losses(np.concatenate(batches) * 7 % 11 / 4)
-            is_validated = sampler.loss_source == "validation" and sampler.step == len(sampler)
-            if is_validated and isinstance(sampler, ClassSampler):
-                sampler.report_validation(np.arange(len(sampler.classes)) % 3 / 2, sampler.classes)
+            is_validated = sampler.wanted_output("validation") and sampler.step == len(sampler)
+            if is_validated and isinstance(sampler, ClassSampler | AdaptingSampler):
+                labels = getattr(sampler, "classes", None) or vars(sampler)["names"]
+                sampler.report_validation(np.arange(len(labels)) % 3 / 2, labels)
         yield batches
 
 
@@ -103,6 +106,9 @@ def check_even_coverage(make: Make, global_batch_size: int) -> None:
     if (tree := getattr(sampler, "tree", None)) is not None:
         _check_levels(sampler, tree)
         return
+    if sampler.focus:
+        _check_none_starves(sampler, stratum)
+        return
     passes = getattr(sampler, "repeat", 1)
     uses = np.zeros(sampler.size)
     for _ in range(_EPOCHS):
@@ -114,6 +120,16 @@ def check_even_coverage(make: Make, global_batch_size: int) -> None:
                 assert now[members].max() <= 1, "a sample was repeated needlessly"
 
 
+def _check_none_starves(sampler: GlobalBatchSampler, stratum: Ints) -> None:
+    """With `focus`, every member has had its part of the draws that take turns."""
+    uses = np.zeros(sampler.size)
+    for _ in range(_EPOCHS):
+        uses += np.bincount(np.ravel(list(_train(sampler))), minlength=sampler.size)
+        for members in (stratum == number for number in np.unique(stratum)):
+            turns = uses[members].sum() * (1 - sampler.focus) - 1
+            assert uses[members].min() >= turns // members.sum(), "a sample starved"
+
+
 def _check_levels(sampler: GlobalBatchSampler, tree: Tree) -> None:
     """With `within`, the same holds at each level whose values have equal weights."""
     total = np.zeros(sampler.size)
@@ -121,7 +137,8 @@ def _check_levels(sampler: GlobalBatchSampler, tree: Tree) -> None:
         total += np.bincount(np.ravel(list(_train(sampler))), minlength=sampler.size)
         uses: Array = total
         for level, weights in zip(tree.levels[::-1], tree.weights[::-1], strict=True):
-            for parent in np.flatnonzero(level.sizes) if weights is None else ():
+            is_even = weights is None and not (uses is total and sampler.focus)
+            for parent in np.flatnonzero(level.sizes) if is_even else ():
                 assert np.ptp(uses[level.codes == parent]) <= 1, "a level's values took no turns"
             uses = np.bincount(level.codes, uses, len(level))
 
@@ -190,7 +207,7 @@ def check_lean(make: Make, global_batch_size: int) -> None:
 def check_block_size(make: Make, global_batch_size: int) -> None:
     """The number of steps that are computed at once does not change them."""
     expected, sampler = (make(global_batch_size=global_batch_size) for _ in range(2))
-    if sampler.feedback is not None:
+    if sampler.learners:
         raise SkipTest("its block is a setting, update_every")
     sampler.block_steps = 3
     assert list(sampler) == list(expected), "the batches depend on the block size"
@@ -213,8 +230,8 @@ def check_probabilities(make: Make, global_batch_size: int) -> None:
     expected, drawn = np.zeros((2, sampler.size))
     for step, (batch,) in enumerate(_train(sampler)):
         expected += sampler.draw_probabilities(step, slice(None)) * global_batch_size
-        np.add.at(drawn, batch, 1)
-    allowed = 5 * np.sqrt(expected) + 5 * (expected > 0)
+        np.add.at(drawn, batch, _undoing_focus(sampler, step, batch))
+    allowed = 5 * np.sqrt(expected * _most_weight(sampler)) + 5 * (expected > 0)
     assert (np.abs(drawn - expected) <= allowed).all(), "a sample's stated probability is wrong"
 
 
@@ -246,9 +263,12 @@ def check_token_budget(make: Make, max_tokens: int) -> None:
                 sizes = [len(batch) * lengths[batch].max(initial=0) for batch in batches]
                 assert 0 < min(sizes) <= max(sizes) <= max_tokens, "a batch is empty or too large"
                 expected += sampler.draw_probabilities(step, slice(None)) * sum(map(len, batches))
-                np.add.at(drawn, np.concatenate(batches), 1)
+                np.add.at(
+                    drawn, rows := np.concatenate(batches), _undoing_focus(sampler, step, rows)
+                )
             assert sampler.step == len(sampler), "the epoch has another length"
-        assert (np.abs(drawn - expected) <= 3 + 3 * np.sqrt(expected)).all(), "shares were missed"
+        allowed = 3 + 3 * np.sqrt(expected * _most_weight(sampler))
+        assert (np.abs(drawn - expected) <= allowed).all(), "shares were missed"
 
 
 def check_token_resume(make: Make, max_tokens: int) -> None:
@@ -291,6 +311,18 @@ def check_sampler(make: Make, global_batch_size: int = 12) -> None:
             check(make, global_batch_size)
         except SkipTest as reason:
             print(f"Skipped {check.__name__}: {reason}.")
+
+
+def _undoing_focus(sampler: GlobalBatchSampler, step: int, batch: Any) -> Array:
+    """1 for each draw, unless focus has changed its chance."""
+    indices = np.asarray(batch)
+    chances = sampler.draw_probabilities(step, indices)
+    return sampler.importance_weights(step, indices) * chances * sampler.size
+
+
+def _most_weight(sampler: GlobalBatchSampler) -> float:
+    """The largest of those weights, by which the variance of a weighted count can grow."""
+    return 1 / (1 - sampler.focus)
 
 
 def _world_sizes(make: Make, global_batch_size: int, least: int = 2) -> list[int]:

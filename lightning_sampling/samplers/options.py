@@ -29,13 +29,36 @@ class BatchOptions(DeviceOptions, total=False):
     steps_per_epoch: int | None
 
 
+class FocusOptions(TypedDict, total=False):
+    focus: float
+    focus_correction: float | None
+    update_every: int | None
+
+
 class LevelOptions(TypedDict, total=False):
     within: Any
     within_power: float
 
 
-class StratumOptions(BatchOptions, LevelOptions, total=False):
+class LearningOptions(BatchOptions, FocusOptions, total=False):
+    """Those of the samplers with strata; `LearningSampler` explains."""
+
+
+class StratumOptions(LearningOptions, LevelOptions, total=False):
     """Those of the samplers whose strata can have levels; `StratifiedSampler` explains."""
+
+
+class MultiLabelOptions(LearningOptions, total=False):
+    """`AdaptingSampler` explains."""
+
+    adapt: float
+    adapt_source: str
+    adapt_target: Any
+    adapt_floor: float
+
+
+class SourceOptions(MultiLabelOptions, LevelOptions, total=False):
+    """Those of `ConcatSampler`."""
 
 
 def with_columns(options: Mapping[str, Any], data: Any) -> Any:

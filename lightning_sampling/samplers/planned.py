@@ -32,6 +32,13 @@ _WINDOW_DRAWS = 1 << 17
 _FEWEST_PACKED_BATCHES, _USUAL_PACKED_BATCHES = 32, 256
 
 
+def groups_cannot_be_packed() -> SamplingError:
+    return SamplingError(
+        "max_tokens packs draws from a whole window, which would mix the groups. Use "
+        "bucket_by with a batch size."
+    )
+
+
 class PlannedSampler(GlobalBatchSampler):
     """A subclass only writes `make_plan`.
 
@@ -71,17 +78,18 @@ class PlannedSampler(GlobalBatchSampler):
 
     def endless_stream(self) -> tuple[Stream, Strata]:
         """For `max_tokens`: a stream that goes by the count of draws alone, and its strata."""
-        raise SamplingError(
-            f"max_tokens packs draws from a whole window, which would mix the groups of this "
-            f"{type(self).__name__}. Use bucket_by with a batch size."
-        )
+        raise groups_cannot_be_packed()
 
     @cached_property
     def plan(self) -> BatchPlan:
+        return self._whole_plan()
+
+    def _whole_plan(self) -> BatchPlan:
+        """That of `make_plan`, with the layers above it."""
         if self.budget is not None:
             return self._token_plan(self.budget)
         plan = self.make_plan()
-        if self.lengths is None or isinstance(plan, AdaptivePlan):
+        if self.lengths is None:
             return plan
         wanted = max(_USUAL_BUCKET_STEPS, _BUCKET_STEPS_A_STRATUM * len(self._stratum_names()))
         most = min(_WINDOW_DRAWS // self.global_batch_size, wanted)
@@ -126,12 +134,12 @@ class PlannedSampler(GlobalBatchSampler):
         if self.bundle > 1:
             raise SamplingError("max_tokens would part the K samples of a class: use a batch size.")
         stream, strata = self.endless_stream()
-        window = even_window(len(self), self.bucket_window or self._packed_steps(budget, strata))
-        if self.feedback is not None:
-            window = self.block_steps
-        self.max_prefetch = window if self.feedback is not None else 16 * window
+        window = self._token_window(budget, strata)
         parts = self._stretches, stream, strata, self.make_dealer()
-        return TokenPlan(self.feedback, *parts, window, budget, self.rank, self.epoch)
+        return TokenPlan(self.learners, *parts, window, budget, self.rank, self.epoch)
+
+    def _token_window(self, budget: Budget, strata: Strata) -> int:
+        return even_window(len(self), self.bucket_window or self._packed_steps(budget, strata))
 
     def _packed_steps(self, budget: Budget, strata: Strata) -> int:
         """Copies of a sample are packed together, so a window avoids going round any stratum."""
@@ -144,7 +152,7 @@ class PlannedSampler(GlobalBatchSampler):
         return math.ceil(batches / self.num_replicas)
 
     def block_end(self, step: int, most: int) -> int:
-        if (plan := self.token_plan) is None:
+        if (plan := self.adaptive_plan) is None:
             return super().block_end(step, most)
         return min(step + most, plan.end_of_block(step), self.shares_until(self.epoch, step))
 
@@ -188,7 +196,8 @@ class PlannedSampler(GlobalBatchSampler):
 
     @property
     def adaptive_plan(self) -> AdaptivePlan | None:
-        return self.token_plan
+        goes_by_blocks = self.budget is not None or self.learners
+        return self.plan if goes_by_blocks and isinstance(self.plan, AdaptivePlan) else None
 
     def fingerprint(self) -> dict[str, Any]:
         found = super().fingerprint()
@@ -206,7 +215,7 @@ class PlannedSampler(GlobalBatchSampler):
     def state_dict(self) -> dict[str, Any]:
         if not (plan := self.adaptive_plan):
             return super().state_dict()
-        if isinstance(plan, TokenPlan) and self.feedback is None:
+        if isinstance(plan, TokenPlan) and not self.learners:
             plan.forget_before(self.step)
         learned: dict[str, Any] = to_stored(plan.state_dict())
         return super().state_dict() | learned | {"strata": self._stratum_names()}
@@ -250,7 +259,7 @@ class PlannedSampler(GlobalBatchSampler):
     def _before_jump(self, epoch: int, step: int) -> None:
         if plan := self.adaptive_plan:
             first_is_over = self.epoch == 0 < epoch and self.step >= len(self)
-            if first_is_over and self.feedback and not (plan.reported or plan.was_fed):
+            if first_is_over and self.learners and not (plan.reported or plan.was_fed):
                 name = type(self).__name__
                 warn_about_data(f"{name} had no feedback for a whole epoch: see report_losses.")
             plan.jump(epoch, step)

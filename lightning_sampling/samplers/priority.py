@@ -1,7 +1,7 @@
 """Class-priority sampling, after the reference implementation of Kang et al. (ICLR 2020)."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from lightning_sampling.feedback.difficulty import (
 )
 from lightning_sampling.feedback.protocol import paired
 from lightning_sampling.samplers.balanced import ClassBalancedSampler
-from lightning_sampling.samplers.classes import ClassOptions
 
 
 class ClassPrioritySampler(ClassBalancedSampler):
@@ -40,9 +39,6 @@ class ClassPrioritySampler(ClassBalancedSampler):
             `"entropy"` are `x / cap`.
         source: whether `"train"` or `"validation"` losses are the feedback.
         momentum: smooths each sample's difficulty.
-        update_every: shares stay fixed for blocks of this many steps, and a block uses the losses
-            up to two blocks before it, so that prefetching cannot change the result. By default
-            8, or as many batches as the loader prefetches.
     """
 
     def __init__(
@@ -60,7 +56,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         source: str = "train",
         momentum: float = 0,
         update_every: int | None = None,
-        **options: Unpack[ClassOptions],
+        **options: Any,
     ) -> None:
         self.prior_weight = number("prior_weight", prior_weight)
         self.combine = one_of("combine", combine, ("add", "multiply"))
@@ -101,7 +97,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         if samples.size and not 0 <= samples.min() <= samples.max() < self.size:
             raise SamplingError(f"The indices must be from 0 to {self.size - 1}.")
         samples = samples.astype(np.int64)
-        self.observe_now(losses, self.strata.codes[samples], samples)
+        self.observe_now("train", losses, self.strata.codes[samples], samples)
 
     def reset_priority(self, values: Any, labels: Any) -> None:
         """Set each class's difficulty to its mean over the whole validation set."""

@@ -18,12 +18,17 @@ from lightning_sampling.labels.encoding import Labels, weights_by_name
 from lightning_sampling.labels.finding import find_labels
 from lightning_sampling.labels.ignoring import ignored_classes
 from lightning_sampling.samplers.classes import ClassSampler
-from lightning_sampling.samplers.options import DeviceOptions, LevelOptions, with_columns
+from lightning_sampling.samplers.options import (
+    DeviceOptions,
+    FocusOptions,
+    LevelOptions,
+    with_columns,
+)
 
 Ratio = float | Mapping[Any, float]
 
 
-class _RatioOptions(DeviceOptions, LevelOptions, total=False):
+class _RatioOptions(DeviceOptions, FocusOptions, LevelOptions, total=False):
     """`steps_per_epoch` is the sampler's own."""
 
 

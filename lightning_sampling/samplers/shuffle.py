@@ -6,13 +6,13 @@ import numpy as np
 
 from lightning_sampling.engine.plans import BatchPlan, OneStratumPlan
 from lightning_sampling.engine.strata import Strata
-from lightning_sampling.engine.streams import Laps, Stream, Turns
+from lightning_sampling.engine.streams import Turns
 from lightning_sampling.labels.finding import size_of
-from lightning_sampling.samplers.options import BatchOptions, with_columns
-from lightning_sampling.samplers.planned import PlannedSampler
+from lightning_sampling.samplers.learning import LearningSampler
+from lightning_sampling.samplers.options import LearningOptions, with_columns
 
 
-class ShuffleSampler(PlannedSampler):
+class ShuffleSampler(LearningSampler):
     """Every sample in turn. What whole batches leave over is drawn in the next epoch.
 
     >>> sorted(index for batch in ShuffleSampler(range(6), batch_size=2) for index in batch)
@@ -21,13 +21,10 @@ class ShuffleSampler(PlannedSampler):
 
     shuffles_batches = False  # Its slots are in random order already.
 
-    def __init__(self, data: Any, **options: Unpack[BatchOptions]) -> None:
-        super().__init__(size_of(data), **with_columns(options, data))
-        self.strata = Strata(np.array([self.size]))
+    def __init__(self, data: Any, **options: Unpack[LearningOptions]) -> None:
+        size = size_of(data)
+        super().__init__(Strata(np.array([size])), size, **with_columns(options, data))
 
     def make_plan(self) -> BatchPlan:
         shape = self.epoch_shape()
         return OneStratumPlan(Turns(self.strata, shape), shape)
-
-    def endless_stream(self) -> tuple[Stream, Strata]:
-        return Laps(self.strata, self.key("blocks")), self.strata

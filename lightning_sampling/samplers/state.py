@@ -30,7 +30,7 @@ def to_stored(value: Any) -> Any:
     """A copy in tensors and primitives, which is all that `weights_only=True` loads."""
     if isinstance(value, dict):
         return {key: to_stored(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(to_stored, value))
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return torch.tensor(value) if isinstance(value, np.ndarray) else value.item()

@@ -23,11 +23,14 @@ from lightning_sampling.labels.finding import (
 )
 from lightning_sampling.labels.ignoring import ignored_classes
 from lightning_sampling.samplers.options import BatchOptions, with_columns
-from lightning_sampling.samplers.planned import PlannedSampler
+from lightning_sampling.samplers.planned import PlannedSampler, groups_cannot_be_packed
 
 
 class GroupedWeights:
-    """A weight for each sample, in groups that never share a batch."""
+    """A weight for each sample, in groups that never share a batch.
+
+    If they `are_counts`, they add up to an epoch's draws; otherwise the dataset's size does.
+    """
 
     def __init__(self, weights: Array, groups: Labels | None, are_counts: bool) -> None:
         self._weights, self._is_padded = weights, groups is not None
@@ -48,6 +51,12 @@ class GroupedWeights:
         stream = Weighted(self._weights, self._strata, self._totals, shape.seed, replacement)
         return GroupedPlan(stream, shape, whole_batches(self._draws, shape.batch))
 
+    def endless_stream(self, seed: int, replacement: bool = False) -> tuple[Stream, Strata]:
+        if self._is_padded:
+            raise groups_cannot_be_packed()
+        shape = Shape(max(self.steps(batch=1), 1), 1, seed)
+        return Endless(self.plan(shape, replacement), shape.steps), self._strata
+
 
 class WeightedSampler(PlannedSampler):
     """Draw each sample in proportion to its weight: its expected count, rounded up or down.
@@ -62,8 +71,6 @@ class WeightedSampler(PlannedSampler):
     """
 
     shuffles_batches = False  # Its slots are in random order already.
-    weights_are_counts = False
-    """Whether the weights add up to an epoch's draws; otherwise the dataset's size does."""
     ranges: Labels | None = None
     """Those of a continuous target, by which the draws are reported."""
 
@@ -79,7 +86,7 @@ class WeightedSampler(PlannedSampler):
         _check(values)
         self.replacement = bool(replacement)
         found = resolve_groups(groups, weights, self.size)
-        self._weights = GroupedWeights(values, found, self.weights_are_counts)
+        self._weights = GroupedWeights(values, found, are_counts=False)
         self.set_default_steps(self._weights.steps(self.global_batch_size))
         self._settings = {
             "weights": checksum(values),
@@ -130,11 +137,7 @@ class WeightedSampler(PlannedSampler):
         return self._weights.plan(self.epoch_shape(), self.replacement)
 
     def endless_stream(self) -> tuple[Stream, Strata]:
-        if self._settings["groups"] is not None:
-            return super().endless_stream()
-        shape = Shape(max(self._weights.steps(batch=1), 1), 1, self.seed)
-        stream = Endless(self._weights.plan(shape, self.replacement), shape.steps)
-        return stream, Strata(np.array([self.size]))
+        return self._weights.endless_stream(self.seed, self.replacement)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

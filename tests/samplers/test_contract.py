@@ -1,6 +1,7 @@
 """Guarantees 1 to 6, 8 and 9, for every sampler."""
 
 import contextlib
+import re
 from functools import partial
 from unittest import SkipTest
 
@@ -84,14 +85,27 @@ CASES |= {f"{name}, within": with_options(name, within=patients) for name in LEV
 CASES["two weighed levels"] = with_options(
     "balanced", within=lambda y: [patients(y), lengths(y) % 3], within_power=0.5
 )
+FOCUSED = (
+    "shuffle", "ratio", "pk", "priority", "validated", "concat quota", "staged weights", "group",
+    "repeat factor", "cbgs multi-label",
+)  # fmt: skip
+CASES |= {f"{name}, focus": with_options(name, focus=0.6) for name in FOCUSED}
+CASES["ratio, within, focus"] = with_options("ratio, within", focus=0.9)
+ADAPTED = "staged weights", "repeat factor", "cbgs multi-label"
+CASES |= {f"{name}, adapt": with_options(name, adapt=2, update_every=3) for name in ADAPTED}
+CASES["concat, adapt on validation"] = with_options(
+    "concat quota", adapt=1, adapt_source="validation", adapt_target=0.25
+)
 CASES |= {
     f"{name}, bucketed": with_options(name, bucket_by=lengths, bucket_window=6)
     for name in CASES
     if name.split()[-1] not in ("ordered", "repeat", "mapping", "power", "sqrt", "schedule", "mix")
+    and (name.startswith("ratio") or not re.search("focus|adapt", name))
 }
 PACKED = (
     "shuffle", "ratio", "progressive", "priority", "concat quota", "staged weights", "weighted",
     "repeat factor", "cbgs multi-label", "priority, within", "two weighed levels",
+    "ratio, within, focus", "cbgs multi-label, focus", "staged weights, adapt",
 )  # fmt: skip
 
 

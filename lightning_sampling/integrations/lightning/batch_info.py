@@ -49,16 +49,17 @@ class BatchInfo:
     @cached_property
     @never_compiled
     def weights(self) -> torch.Tensor:
-        """With these, `(losses * weights).mean()` counts a sample alike in a batch of any size."""
-        weight = self._loader.sampler.batch_weight(self._step)
-        return on_device(np.full(len(self._rows), weight, np.float32), self._trainer)
+        """For `(losses * weights).mean()`. They correct for `focus`, and for a batch's size."""
+        weights = self._loader.sampler.loss_weights(self._step, self._rows)
+        return on_device(weights.astype(np.float32), self._trainer)
 
     @cached_property
     @never_compiled
     def importance_weights(self) -> torch.Tensor:
-        """As `weights`, and they also undo the sampler: the mean is that on natural data."""
-        weights = self._loader.sampler.importance_weights(self._step, self._rows)
-        return on_device(weights.astype(np.float32), self._trainer) * self.weights
+        """In place of `weights`, these undo the whole sampler: the mean is that on natural data."""
+        sampler = self._loader.sampler
+        weights = sampler.importance_weights(self._step, self._rows).astype(np.float32)
+        return on_device(weights * sampler.batch_weight(self._step), self._trainer)
 
     @cached_property
     @never_compiled

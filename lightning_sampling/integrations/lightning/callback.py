@@ -11,7 +11,6 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.data_state import (
@@ -137,7 +136,7 @@ class SamplingCallback(Callback):
         elif _listening(self.samplers.values()) and not trainer.enable_validation:
             raise SamplingError(
                 "source='validation' needs a validation set and a validation_step, and "
-                "limit_val_batches above 0. Add them, or use source='train'."
+                "limit_val_batches above 0. Add them, or follow training losses."
             )
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -182,10 +181,9 @@ class SamplingCallback(Callback):
         first = trainer.fit_loop.total_batch_idx == 0 and not pl_module.automatic_optimization
         for name, each in self.samplers.items():
             values = None
-            if each.loss_source == "train" and (bool(outputs) or first):
-                key = (each.feedback or Feedback).output
+            if (key := each.wanted_output("train")) and (bool(outputs) or first):
                 own = outputs_for(name, outputs, key, owns_bare_losses(name, self.samplers))
-                values = per_sample_values(own, each, "training_step", name=name)
+                values = per_sample_values(own, each, "train", name=name)
             each.report_losses(values)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -313,4 +311,4 @@ class SamplingCallback(Callback):
 def _listening(samplers: Iterable[Any]) -> list[GlobalBatchSampler]:
     """Those that feed on validation losses."""
     ours = [sampler for sampler in samplers if isinstance(sampler, GlobalBatchSampler)]
-    return [sampler for sampler in ours if sampler.loss_source == "validation"]
+    return [sampler for sampler in ours if sampler.wanted_output("validation")]

@@ -193,8 +193,9 @@ class EvaluationLoader(OrderedLoader):
                 self.batch_sampler = private.with_batch_indices(sampler)
 
     @cached_property
-    def labels(self) -> Labels:
-        return find_labels(with_labels(self.dataset, self._labels))
+    def data(self) -> Any:
+        """The dataset, with any labels that were given."""
+        return with_labels(self.dataset, self._labels)
 
     def __len__(self) -> int:
         return len(self.sampler) if self.trainer is None else self.sampler.most_steps

@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from lightning.pytorch import Trainer
 
 from lightning_sampling.errors import SamplingError, listing
-from lightning_sampling.integrations.lightning.batch_info import BatchInfo
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
 from lightning_sampling.integrations.lightning.trainers import (
     current_batch,
@@ -55,7 +54,7 @@ class ClassPrior:
         moment = sampler.epoch, sampler.shares_until(sampler.epoch, step), num_classes
         if own.latest_prior is None or own.latest_prior[0] != moment:
             drawn, natural = on_device(_shares_by_label(own, step, num_classes), trainer)
-            is_even = getattr(sampler, "tree", None) is None
+            is_even = getattr(sampler, "tree", None) is None and not sampler.focus
             by_class = isinstance(sampler, ShuffleSampler) or own.class_breakdown.is_sampled_by(
                 sampler
             )
@@ -102,8 +101,9 @@ class ClassPrior:
 
 @never_compiled
 def _weights_of_rows(trainer: Trainer, loader: object) -> torch.Tensor:
-    info = BatchInfo.of(trainer, loader)
-    return info.importance_weights / info.weights
+    own, step = current_batch(trainer, loader, "ClassPrior.of")
+    weights = own.sampler.importance_weights(step, own.recent_indices[step])
+    return on_device(weights.astype(np.float32), trainer)
 
 
 def _shares_by_label(loader: SamplingLoader, step: int, num_classes: int | None) -> Any:

@@ -14,18 +14,19 @@ from lightning_sampling.integrations.lightning.loaders import EvaluationLoader
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.trainers import (
     evaluation_loaders,
+    loader_keys,
     own_training_loaders,
 )
-from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.samplers.base import GlobalBatchSampler
 
 
 def per_sample_values(
-    outputs: Any, sampler: GlobalBatchSampler, hook: str, size: int | None = None, name: str = ""
+    outputs: Any, sampler: GlobalBatchSampler, source: str, size: int | None = None, name: str = ""
 ) -> torch.Tensor:
     """`name` is the loader's, if it is one of several."""
     size = size or sampler.size_of_step(sampler.step - 1)
-    key = (sampler.feedback or Feedback).output
+    key = str(sampler.wanted_output(source))
+    hook = "training_step" if source == "train" else "validation_step"
     values = outputs.get(key) if isinstance(outputs, Mapping) else None
     if isinstance(values, torch.Tensor) and values.shape in ((size,), (size, 1)):
         return values if values.ndim == 1 else values[:, 0]
@@ -51,7 +52,7 @@ def outputs_for(name: str, outputs: Any, key: str, owns_bare: bool) -> Any:
 
 def owns_bare_losses(name: str, samplers: Mapping[str, GlobalBatchSampler]) -> bool:
     """Whether losses that name no loader are this one's: it is alone, or alone learns from them."""
-    return not name or [k for k, v in samplers.items() if v.loss_source == "train"] == [name]
+    return not name or [k for k, v in samplers.items() if v.wanted_output("train")] == [name]
 
 
 def offered_losses(trainer: Trainer, outputs: Any, name: str, size: int) -> torch.Tensor | None:
@@ -78,7 +79,7 @@ class ValidationLosses:
 
     def add(self, outputs: Any, step: int, loader: int) -> None:
         rows = self._loaders[loader].rows_of(step)
-        values = per_sample_values(outputs, self._sampler, "validation_step", len(rows))
+        values = per_sample_values(outputs, self._sampler, "validation", len(rows))
         if step < len(self._loaders[loader].sampler):  # Not a stand-in.
             self._batches.append((loader, rows, values.detach().to(torch.float32, copy=True)))
 
@@ -91,5 +92,9 @@ class ValidationLosses:
             parts = [batch[1:] for batch in batches if batch[0] == loader]
             rows, found = (np.concatenate(column) for column in zip(*parts, strict=True))
             values.append(found[rows.argsort()])
-            labels.append(self._loaders[loader].labels.take(np.sort(rows)))
-        self._sampler.report_validation(np.concatenate(values), Labels.join(labels))
+            labels.append(self._labels_of(loader).take(np.sort(rows)))
+        self._sampler.report_validation(np.concatenate(values), labels[0].join(labels))
+
+    def _labels_of(self, position: int) -> Any:
+        name = loader_keys(self._trainer.val_dataloaders, len(self._loaders))[position]
+        return self._sampler.validation_labels(self._loaders[position].data, name)

@@ -133,7 +133,7 @@ def hand_over(
     Among several loaders, `clock` has the Trainer's position.
     """
     sampler = loader.batch_sampler
-    has_rows = reload_period(trainer) and sampler.feedback and hasattr(loader, "dataset")
+    has_rows = reload_period(trainer) and sampler.learners and hasattr(loader, "dataset")
     new_rows = row_identities(loader.dataset) if has_rows else None
     if saved is not None:
         state, rows = upgraded(saved), saved.get("rows")

@@ -86,11 +86,7 @@ def training_sampler(trainer: Trainer) -> GlobalBatchSampler | None:
 def own_training_loaders(trainer: Trainer) -> dict[str, Any]:
     """Those with a sampler of ours, by key or position. A lone loader's name is empty."""
     loaders, given = training_loaders(trainer), trainer.train_dataloader
-    names = [""]
-    if len(loaders) != 1:
-        keys: Any = getattr(given, "iterables", given)
-        has_keys = isinstance(keys, Mapping) and len(keys) == len(loaders)
-        names = [*map(str, keys if has_keys else range(len(loaders)))]
+    names = [""] if len(loaders) == 1 else loader_keys(given, len(loaders))
     ours = {
         name: loader
         for name, loader in zip(names, loaders, strict=True)
@@ -103,6 +99,14 @@ def own_training_loaders(trainer: Trainer) -> dict[str, Any]:
                 "one of several. Use SamplingLoader or SamplingDataModule, which take num_workers."
             )
     return ours
+
+
+def loader_keys(given: Any, count: int) -> list[str]:
+    """The keys of what a dataloader hook returned, or its positions. A bare loader has neither."""
+    loaders = getattr(given, "iterables", given)
+    if isinstance(loaders, Mapping) and len(loaders) == count:
+        return [*map(str, loaders)]
+    return [""] if count == 1 else [*map(str, range(count))]
 
 
 def named_loader(trainer: Trainer, name: object, asker: str) -> tuple[str, Any]:

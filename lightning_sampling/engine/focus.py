@@ -1,0 +1,88 @@
+"""A stream in which part of each stratum's draws goes to the samples with high scores."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_sampling.engine.arrays import Floats, Ints, chunks
+from lightning_sampling.engine.levels import Levels
+from lightning_sampling.engine.shuffle import derive_key, hashed, uniform
+from lightning_sampling.engine.strata import Rows
+from lightning_sampling.engine.streams import Demand, Take
+
+POOL = 16
+"""A draw chooses among so many samples, so none can come more than so many times as often."""
+_DRAWS_IN_CACHE = 4096
+
+
+class Corrections(NamedTuple):
+    """For each of some sorted samples, its chance without focus over its chance with it."""
+
+    samples: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, drawn: list[tuple[Ints, Floats]]) -> "Corrections":
+        """Copies get their mean, so it does not matter where in the block each ends up."""
+        samples, values = (np.concatenate(column, axis=None) for column in zip(*drawn, strict=True))
+        distinct, owner = np.unique(samples, return_inverse=True)
+        return cls(distinct, (np.bincount(owner, values) / np.bincount(owner)).astype(np.float32))
+
+    def at(self, indices: Ints) -> Floats:
+        """1 for any other sample."""
+        places = self.samples.searchsorted(indices).clip(max=len(self.samples) - 1)
+        return np.where(self.samples.take(places) == indices, self.values.take(places), 1)
+
+
+@dataclass(frozen=True)
+class Focused:
+    """Below `levels`, a `part` of the draws picks from a pool of members, in proportion to their
+    `scores`, which are above 0. The rest take turns.
+
+    Nothing is summed over a stratum, so neither a draw nor a new score costs more in a large one.
+    """
+
+    levels: Levels
+    part: float
+    scores: Ints
+
+    def open(self, demand: Demand) -> Take:
+        return lambda stratum, nth: self.take(demand.used, stratum, nth)[0]
+
+    def probability(self, shares: Floats, samples: Rows) -> Floats:
+        """Before focus."""
+        return self.levels.probability(shares, samples)
+
+    def take(self, used: Ints, stratum: Ints, nth: Ints) -> tuple[Ints, Floats]:
+        """The samples, and weights under which their mean is that of taking turns."""
+        leaf, nth = (each.ravel() for each in self.levels.leaf(used, stratum, nth))
+        parts = [self._pick(leaf[at], nth[at]) for at in chunks(len(nth), _DRAWS_IN_CACHE)]
+        samples, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return samples.reshape(stratum.shape), weights
+
+    def _pick(self, leaf: Ints, nth: Ints) -> tuple[Ints, Floats]:
+        key, leaves = derive_key(self.levels.key, "focus"), self.levels.tree.levels[-1]
+        # Each leaf has a phase of its own, or all would begin with the same kind of draw.
+        phase = uniform(key, leaf)
+        earlier = (nth * self.part + phase).astype(np.int64)
+        is_hard = ((nth + 1) * self.part + phase).astype(np.int64) > earlier
+        noise = hashed(hashed(key, leaf), nth)
+        pool = leaves.member(leaf, _places(noise, leaves.sizes.take(leaf)))
+        turns = np.flatnonzero(~is_hard)
+        if turns.size:
+            pool[0, turns] = self.levels.sample(leaf[turns], (nth - earlier)[turns])
+        scores = self.scores.take(pool)
+        sums = scores.cumsum(axis=0, dtype=np.int32)
+        chosen = (sums < uniform(key, noise) * sums[-1]).sum(axis=0) * is_hard
+        at = chosen * len(nth) + np.arange(len(nth))
+        # A turn's pool is as random as the others, which makes these weights unbiased.
+        boost = 1 - self.part + self.part * POOL * scores.take(at) / sums[-1]
+        return pool.take(at), 1 / boost
+
+
+def _places(noise: Ints, sizes: Ints) -> Ints:
+    """A row of random places below `sizes` for each member of the pool."""
+    words = hashed(noise, np.arange(POOL)[:, None])
+    places: Ints = words * sizes >> 32
+    return places
