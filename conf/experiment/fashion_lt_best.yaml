@@ -3,5 +3,5 @@
 defaults:
   - fashion_lt
   - override /sampler: priority
-sampler: {mix: 0, prior_weight: 1}
+sampler: {mix: 0, combine: add, alpha: 1}
 model: {loss: logit_adjusted, tau: 1.2, input_noise: 0.2}

@@ -3,6 +3,7 @@ _target_: lightning_sampling.ClassBalancedSampler
 power: 0
 mix: 1
 samples_per_class: 1
+focus: 0  # the part of the draws that favours hard samples
 steps_per_epoch: null
 within: null  # a column, or a list of them, whose values take turns
 within_power: 0

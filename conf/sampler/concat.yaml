@@ -7,6 +7,9 @@ max_repeats: null
 replacement: false
 shuffle: true
 repeat: 1
+adapt: 0  # how strongly shares follow losses; 1 is in proportion
+adapt_source: train
+focus: 0  # the part of the draws that favours hard samples
 steps_per_epoch: null
 within: null  # a column, or a list of them, whose values take turns
 within_power: 0

@@ -27,6 +27,12 @@ _MOVABLE = {*OPTION_DEFAULTS, "batch_size", "global_batch_size", "eval_batch_siz
 _MOVABLE |= {"decision", "verify"}
 # Files may move too, so they are told apart by what they hold.
 _PATHS = {"path", "val_path", "test_path", "features", "labels"}
+_PRIORITY_PRESETS = {
+    "mix": ("switch", 1),
+    "prior_weight": (4, 1),
+    "combine": ("add", "multiply"),
+    "alpha": (1, 0.65),
+}
 _BLOCKS, _BLOCK_BYTES, _IMAGES = 256, 1 << 14, 16
 
 
@@ -81,6 +87,14 @@ def saved_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
         if saved.get("data.decimal") is None:  # It was guessed, and may now have to be given.
             saved.pop("data.decimal", None)
     return saved
+
+
+def keep_first_preset(config: DictConfig, checkpoint: Mapping[str, Any]) -> None:
+    """A run that began on format 1's `sampler=priority` goes on with it, under the same command."""
+    saved = saved_settings(checkpoint)
+    for name, (first, now) in _PRIORITY_PRESETS.items() if "combine" in config.sampler else ():
+        if (saved.get(f"sampler.{name}"), config.sampler.get(name)) == (first, now):
+            config.sampler[name] = first
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -24,7 +24,12 @@ from lightning_sampling.app.models import build_model, load_weights
 from lightning_sampling.app.operating_point import Target
 from lightning_sampling.app.predict import DataRecipe
 from lightning_sampling.app.report import RunReport, saved_monitor
-from lightning_sampling.app.settings import SavedSettings, check_top_level, saved_settings
+from lightning_sampling.app.settings import (
+    SavedSettings,
+    check_top_level,
+    keep_first_preset,
+    saved_settings,
+)
 from lightning_sampling.app.summary import with_interval
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
@@ -45,7 +50,7 @@ def train(config: DictConfig) -> float | None:
         preview(_described(build_data(config)), config)
         return None
     if config.trace is not None:
-        trace(config, build_data(config))
+        trace(config, Path(config.output_dir))
         return None
     with locked(folder := Path(config.output_dir)):
         metrics = _run(config, folder)
@@ -54,13 +59,11 @@ def train(config: DictConfig) -> float | None:
 
 
 def _run(config: DictConfig, folder: Path) -> dict[str, float]:
-    target, data = Target(**plain(config.threshold)), build_data(config)
+    target = Target(**plain(config.threshold))
     path, checkpoint = resume_point(folder, config.ckpt_path)
+    data = _data_of_run(config, path, checkpoint)
     start = read_checkpoint(config.weights) if config.weights and not path else {}
-    config.monitor = config.monitor or saved_settings(checkpoint).get("monitor")
     if path:
-        restore_data(data, checkpoint)
-        SavedSettings(config, data).check(checkpoint, path)
         adopt_best(folder, path, checkpoint)
         _announce_resume(config, path, checkpoint)
     elif start and isinstance(data, TableDataModule):
@@ -84,6 +87,19 @@ def _run(config: DictConfig, folder: Path) -> dict[str, float]:
         if isinstance(stop, SIGTERMException):  # Its own status is 0, as if the run were done.
             raise SystemExit(128 + signal.SIGTERM) from None
         raise
+
+
+def _data_of_run(
+    config: DictConfig, path: str | None, checkpoint: dict[str, Any]
+) -> SamplingDataModule:
+    """If the run has begun, the config takes its defaults, and must match it in all else."""
+    keep_first_preset(config, checkpoint)
+    config.monitor = config.monitor or saved_settings(checkpoint).get("monitor")
+    data = build_data(config)
+    if path:
+        restore_data(data, checkpoint)
+        SavedSettings(config, data).check(checkpoint, path)
+    return data
 
 
 def _score_best(
@@ -170,18 +186,14 @@ def preview(data: SamplingDataModule, config: DictConfig) -> None:
     print(first if np.allclose(first.shares, last.shares) else f"{first}\n\n{last}")
 
 
-def trace(config: DictConfig, data: SamplingDataModule) -> None:
+def trace(config: DictConfig, folder: Path) -> None:
     """Print a step's samples. The folder's checkpoint vouches that they are these data's."""
-    path, checkpoint = resume_point(folder := Path(config.output_dir), None)
     log = (plain(config.callbacks).get("sample_history") or {}).get("folder") or folder / "draws"
     if not len(draws := DrawLog(log)):
         raise SamplingError(
             f"{folder} has no draws. Add trace to the command of a run, with its hydra.run.dir."
         )
-    if path:
-        config.monitor = saved_settings(checkpoint).get("monitor")
-        restore_data(data, checkpoint)
-        SavedSettings(config, data).check(checkpoint, path)
+    data = _data_of_run(config, *resume_point(folder, None))
     print(describe_step(data, draws.step(config.trace)))
 
 
@@ -196,7 +208,11 @@ def _epochs_of_run(config: DictConfig, data: SamplingDataModule, replicas: int) 
 
 
 def _is_notable(name: str, value: Any) -> bool:
-    return name in ("ratio", "power", "mix", "source") and isinstance(value, int | float | str)
+    if name in ("focus", "adapt"):
+        return bool(value)
+    return name in ("ratio", "power", "mix", "combine", "source") and isinstance(
+        value, int | float | str
+    )
 
 
 def _announce_resume(config: DictConfig, path: str, checkpoint: Mapping[str, Any]) -> None:

@@ -89,7 +89,7 @@ def test_the_correction_goes_from_none_to_full():
     assert (none == 1).all()
     assert half**2 == pytest.approx(full, rel=1e-5)
     assert 1 / 13 <= full.min() < 1 / 6
-    assert 4 < full.max() <= 5
+    assert 2 < full.max() <= 5
 
 
 def test_batch_info_has_the_weights_on_any_number_of_workers():

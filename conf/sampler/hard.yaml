@@ -1,0 +1,12 @@
+# Classes by a root of their size, and within each, mostly the samples that the model finds hard.
+_target_: lightning_sampling.ClassBalancedSampler
+power: 0.375
+mix: 1
+focus: 0.9
+focus_correction: null
+update_every: null
+steps_per_epoch: null
+within: null  # a column, or a list of them, whose values take turns
+within_power: 0
+bucket_by: null  # a column of lengths
+max_tokens: null
