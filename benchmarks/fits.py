@@ -65,13 +65,14 @@ def fits():
     def by_hand():
         return DataLoader(table, 1024, sampler=balancing(labels))
 
-    feeds = ours(table, 1024, ls.RatioSampler, ls.ClassPrioritySampler)
+    focused = partial(ls.RatioSampler, focus=0.9)
+    feeds = ours(table, 1024, ls.RatioSampler, ls.ClassPrioritySampler, focused)
     ready = list(ls.SamplingLoader(table, ls.RatioSampler, batch_size=1024))
     *times, peer = step_times(
         11, (32, 64, 2), *feeds, lambda: ReadyMade(ready), by_hand, max_epochs=1
     )
     for name, own in zip(
-        ("ratio", "priority", "ready-made batches (the limit)"), times, strict=True
+        ("ratio", "priority", "`focus`", "ready-made batches (the limit)"), times, strict=True
     ):
         target = None if "limit" in name else 6
         versus(f"table, {name}", "`TensorDataset` and `WeightedRandomSampler`", own, peer, target)

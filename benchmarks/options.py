@@ -1,14 +1,17 @@
-"""The options that combine with any sampler: levels, length buckets, token budgets and stages."""
+"""The options that combine: levels, length buckets, token budgets, stages and feedback."""
 
+import time
+import tracemalloc
 from functools import partial
 from itertools import islice
 
 import numpy as np
+import torch
 from torch.utils.data import BatchSampler
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import lightning_sampling as ls
-from benchmarks.timing import COLUMNS, best_of, drain, duration, heading, row, versus
+from benchmarks.timing import COLUMNS, best_of, drain, duration, heading, row, seconds, versus
 
 
 def texts(count):
@@ -44,6 +47,71 @@ def padding():
     ):
         shares, work = zip(*(measured(*each, ranks, **options) for each in inputs), strict=True)
         row(name, str(ranks), *shares, f"{work[0] / 16_384:.1%}" if options is budget else "")
+
+
+def learning():
+    """A step is to draw a batch of 256 and report its losses, or to sum them up."""
+    heading(
+        "Learning from losses",
+        "Work",
+        "Samples",
+        "Ranks",
+        "A step",
+        "The longest",
+        "Bytes a sample",
+    )
+    for size, ranks in ((10_000, 1), (1_000_000, 1), (100_000_000, 1), (100_000_000, 1024)):
+        labels = np.resize(texts(999_983)[1], size)
+        common = {
+            "batch_size": 256,
+            "steps_per_epoch": 4000 if ranks == 1 else 32,
+            "num_replicas": ranks,
+            "rank": 0,
+        }
+        makers = {
+            "focus": partial(ls.RatioSampler, labels, 3, focus=0.9, **common),
+            "adapt": partial(ls.ConcatSampler, [size // 4] * 4, adapt=1, **common),
+        }
+        losses = torch.rand(256 * ranks) ** 4
+        for option, make in makers.items():
+            static = {"focus": 0} if option == "focus" else {"adapt": 0, "power": 0}
+            extra = (kept_by(make) - kept_by(partial(make, **static))) / size
+            sampler, times = make(), [time.perf_counter()]
+            for _ in sampler:
+                sampler.report_losses(losses)
+                times.append(time.perf_counter())
+            steps = np.diff(times)
+            row(
+                f"`{option}`",
+                f"{size:,}",
+                f"{ranks:,}",
+                duration(steps.mean()),
+                duration(steps.max()),
+                f"{extra:.1f}",
+            )
+        if ranks == 1:
+            summary, drawn = (
+                ls.SampleLosses(size),
+                np.random.default_rng(0).integers(size, size=(16, 256 * 256)),
+            )
+            adds = [seconds(partial(summary.add, rows, np.ones(len(rows)))) for rows in drawn]
+            extra = kept_by(partial(ls.SampleLosses, size)) / size
+            row(
+                "`SampleLosses`",
+                f"{size:,}",
+                1,
+                duration(np.mean(adds) / 256),
+                duration(max(adds)),
+                f"{extra:.1f}",
+            )
+
+
+def kept_by(make):
+    tracemalloc.start()
+    try:
+        return [make(), tracemalloc.get_traced_memory()[0]][1]
+    finally:
+        tracemalloc.stop()
 
 
 def planning():

@@ -138,7 +138,7 @@ def priority():
     buffer = PrioritizedReplayBuffer(len(labels), {"label": {"dtype": np.int32}})
     buffer.add(label=labels, priorities=1 / np.bincount(labels)[labels])
 
-    def ours():
+    def ours(sampler):
         for _ in sampler:
             sampler.report_losses(losses)
 
@@ -146,7 +146,10 @@ def priority():
         for _ in range(len(sampler)):
             buffer.update_priorities(buffer.sample(BATCH)["indexes"], losses.numpy())
 
-    times = best_of(3, ours, partial(drain, static), replay) / len(sampler)
+    focused = ls.ClassBalancedSampler(labels, batch_size=BATCH, focus=0.9)
+    works = partial(ours, sampler), partial(drain, static), replay, partial(ours, focused)
+    times = best_of(3, *works) / len(sampler)
+    versus("`focus`", "cpprb's sample and update", times[3], times[2], 2)
     versus("priority", f"one static {WEIGHTED} draw", times[0], times[1], 1)
     versus("priority", "cpprb's sample and update", times[0], times[2], 2)
 
@@ -238,6 +241,7 @@ def scale():
         "balanced": partial(ls.ClassBalancedSampler, labels),
         "priority": partial(ls.ClassPrioritySampler, labels),
         "priority with momentum": partial(ls.ClassPrioritySampler, labels, momentum=0.9),
+        "balanced with `focus`": partial(ls.ClassBalancedSampler, labels, focus=0.9),
         "group": partial(ls.GroupSampler, labels),
         "weighted": partial(ls.WeightedSampler, weights),
         "repeat factor": partial(ls.RepeatFactorSampler, labels, 0.001),

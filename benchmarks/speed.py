@@ -16,6 +16,7 @@ SECTIONS = (
     samplers.scale,
     options.padding,
     options.planning,
+    options.learning,
     interfaces.reading,
     interfaces.decoding,
     interfaces.waiting,

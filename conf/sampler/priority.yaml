@@ -6,7 +6,7 @@ mix: 1
 combine: multiply
 prior_weight: 1  # for combine=add
 rescale: false
-alpha: 0.65
+alpha: 0.7
 signal: null  # relative to recent losses; or score, loss, entropy
 cap: 6.9
 source: train

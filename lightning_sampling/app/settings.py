@@ -31,7 +31,7 @@ _PRIORITY_PRESETS = {
     "mix": ("switch", 1),
     "prior_weight": (4, 1),
     "combine": ("add", "multiply"),
-    "alpha": (1, 0.65),
+    "alpha": (1, 0.7),
 }
 _BLOCKS, _BLOCK_BYTES, _IMAGES = 256, 1 << 14, 16
 

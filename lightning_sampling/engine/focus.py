@@ -1,6 +1,7 @@
 """A stream in which part of each stratum's draws goes to the samples with high scores."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Corrections(NamedTuple):
 @dataclass(frozen=True)
 class Focused:
     """Below `levels`, a `part` of the draws picks from a pool of members, in proportion to their
-    `scores`, which are above 0. The rest take turns.
+    `scores`, which are from 1 to 255. The rest take turns.
 
     Nothing is summed over a stratum, so neither a draw nor a new score costs more in a large one.
     """
@@ -73,8 +74,11 @@ class Focused:
         if turns.size:
             pool[0, turns] = self.levels.sample(leaf[turns], (nth - earlier)[turns])
         scores = self.scores.take(pool)
-        sums = scores.cumsum(axis=0, dtype=np.int32)
-        chosen = (sums < uniform(key, noise) * sums[-1]).sum(axis=0) * is_hard
+        sums = scores.astype(np.uint16)
+        for earlier_row, row in pairwise(sums):  # Much faster than cumsum along this axis.
+            row += earlier_row
+        point = (uniform(key, noise) * sums[-1] * is_hard).astype(np.uint16)
+        chosen = (sums <= point).sum(axis=0, dtype=np.uint8).astype(np.intp)
         at = chosen * len(nth) + np.arange(len(nth))
         # A turn's pool is as random as the others, which makes these weights unbiased.
         boost = 1 - self.part + self.part * POOL * scores.take(at) / sums[-1]

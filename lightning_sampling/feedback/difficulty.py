@@ -100,14 +100,21 @@ class ValidationDifficulty(Difficulty):
         return np.where(self.is_measured, self.validated, known.mean() if known.size else 1)
 
     def observe(self, losses: Losses) -> None:
-        counts, sums = self._totals(losses)
-        self.is_measured = self.is_measured | (counts > 0)
-        self.validated = np.divide(sums, counts, out=self.validated.copy(), where=counts > 0)
+        self.observe_steps(losses)
 
-    def _totals(self, losses: Losses) -> tuple[Array, Array]:
-        """Each stratum's number of values, and their sum."""
-        counts = np.bincount(losses.strata, minlength=len(self._strata))
-        return counts, np.bincount(losses.strata, self.difficulty_of(losses), len(self._strata))
+    def observe_steps(self, losses: Losses) -> None:
+        shape = int(losses.batches[-1]) + 1, len(self._strata)
+        cells = losses.batches * shape[1] + losses.strata
+        counts, sums = (
+            np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
+            for weights in (None, self.difficulty_of(losses))
+        )
+        self.is_measured = self.is_measured | counts.any(axis=0)
+        for batch in np.flatnonzero(counts.any(axis=1)):
+            self._update(counts[batch], sums[batch])
+
+    def _update(self, counts: Array, sums: Array) -> None:
+        self.validated = np.divide(sums, counts, out=self.validated.copy(), where=counts > 0)
 
 
 class RecentDifficulty(ValidationDifficulty):
@@ -119,12 +126,11 @@ class RecentDifficulty(ValidationDifficulty):
         super().__init__(strata, signal)
         self.counts: Floats = np.zeros(len(strata))
 
-    def _totals(self, losses: Losses) -> tuple[Array, Array]:
+    def _update(self, counts: Array, sums: Array) -> None:
         """Earlier values count for less with each step."""
-        counts, sums = super()._totals(losses)
         earlier = self.counts * (1 - 1 / _MEMORY)
         self.counts = counts + earlier
-        return self.counts * (counts > 0), sums + earlier * self.validated
+        super()._update(self.counts * (counts > 0), sums + earlier * self.validated)
 
 
 class TrainingDifficulty(Difficulty):

@@ -9,6 +9,7 @@ import numpy as np
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.buckets import even_window, regrouped
 from lightning_sampling.engine.focus import Focused
+from lightning_sampling.engine.layout import Layout
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.engine.levels import Levels, Tree
 from lightning_sampling.engine.packing import Budget
@@ -132,25 +133,23 @@ class LearningSampler(PlannedSampler):
     def _stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
         if self._rounds_by_block:
             return self._free_stretches(epoch, start, stop)
-        plan, stretches = self._plan_without_feedback, []
+        stretches = []
         while start < stop:
-            steps = np.arange(start, min(stop, self.shares_until(epoch, start)))[:, None]
-            slots = np.arange(self.global_batch_size) + 0 * steps
-            strata = np.broadcast_to(plan.strata(epoch, steps, slots), slots.shape)
-            stretches.append(Stretch(len(steps), plan.shares(epoch, start), strata))
-            start += len(steps)
+            strata = self._layout.strata(epoch, start, stop)
+            stretches.append(Stretch(len(strata), self._layout.plan.shares(epoch, start), strata))
+            start += len(strata)
         return stretches
 
     def _free_stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
         return super()._stretches(epoch, start, stop)
 
     @cached_property
-    def _plan_without_feedback(self) -> BatchPlan:
-        return self.make_plan()
+    def _layout(self) -> Layout:
+        return Layout(self.make_plan(), self.epoch_shape(), self.shares_until)
 
     def _forget_plans(self) -> None:
         super()._forget_plans()
-        vars(self).pop("_plan_without_feedback", None)
+        vars(self).pop("_layout", None)
 
     # Loss weights
 
