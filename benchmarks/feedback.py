@@ -57,7 +57,7 @@ def static(ratio):
 
 
 def short(pool):
-    rows = [*((static(ratio), 8) for ratio in (1, 3, 7)), (static(3), 4)]
+    rows = [*((static(ratio), 8) for ratio in (1, 3, 7)), (static(1), 4)]
     rows += [("sampler=hard", 4), (f"sampler=hard {BLIND}", 4), ("sampler=hard", 3)]
     groups = {"All ten": range(10), "Tuned on": TUNED_ON, "Untouched": UNTOUCHED, "Shirts": [6]}
     binary(pool, "One rare class", rows, groups)
@@ -66,8 +66,8 @@ def short(pool):
 def long(pool):
     groups = {"Both": (4, 6), "Coats": [4], "Shirts": [6]}
     hard = [("sampler=hard", 16), (f"sampler=hard {BLIND}", 16)]
-    binary(pool, "16 epochs", [(static(3), 16), *hard], groups)
-    rows = [(static(3), 16), ("sampler=shuffle", 16), *hard]
+    binary(pool, "16 epochs", [(static(1), 16), *hard], groups)
+    rows = [(static(1), 16), *hard, ("sampler=shuffle", 16), ("sampler=hard sampler.power=1", 16)]
     binary(pool, "5% of the labels flipped", rows, groups, "data.flipped=0.05")
 
 

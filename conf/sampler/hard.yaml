@@ -1,9 +1,9 @@
-# Classes by a root of their size, and within each, mostly the samples that the model finds hard.
+# All classes equally, and within each, mostly the samples that the model finds hard.
 _target_: lightning_sampling.ClassBalancedSampler
-power: 0.375
+power: 0
 mix: 1
 focus: 0.9
-focus_correction: null
+focus_correction: null  # from 0 to 1; by default it rises as a class is gone through
 update_every: null
 steps_per_epoch: null
 within: null  # a column, or a list of them, whose values take turns

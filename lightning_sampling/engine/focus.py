@@ -14,11 +14,13 @@ from lightning_sampling.engine.streams import Demand, Take
 
 POOL = 16
 """A draw chooses among so many samples, so none can come more than so many times as often."""
+_LAPS_TO_FULL_CORRECTION = 32
 _DRAWS_IN_CACHE = 4096
 
 
 class Corrections(NamedTuple):
-    """For each of some sorted samples, its chance without focus over its chance with it."""
+    """For each of some sorted samples, a row of two loss weights: one that undoes focus in full,
+    and one that undoes as much as was asked for."""
 
     samples: Ints
     values: Floats
@@ -26,14 +28,15 @@ class Corrections(NamedTuple):
     @classmethod
     def of(cls, drawn: list[tuple[Ints, Floats]]) -> "Corrections":
         """Copies get their mean, so it does not matter where in the block each ends up."""
-        samples, values = (np.concatenate(column, axis=None) for column in zip(*drawn, strict=True))
-        distinct, owner = np.unique(samples, return_inverse=True)
-        return cls(distinct, (np.bincount(owner, values) / np.bincount(owner)).astype(np.float32))
+        samples, values = zip(*drawn, strict=True)
+        distinct, owner = np.unique(np.concatenate(samples, axis=None), return_inverse=True)
+        sums = [np.bincount(owner, column) for column in np.concatenate(values).T]
+        return cls(distinct, (sums / np.bincount(owner)).T.astype(np.float32))
 
     def at(self, indices: Ints) -> Floats:
         """1 for any other sample."""
         places = self.samples.searchsorted(indices).clip(max=len(self.samples) - 1)
-        return np.where(self.samples.take(places) == indices, self.values.take(places), 1)
+        return np.where((self.samples.take(places) == indices)[:, None], self.values[places], 1)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Focused:
     levels: Levels
     part: float
     scores: Ints
+    correction: float | None
+    """The power of its weights. By default it rises to 1 over a stratum's first laps: until its
+    samples are known well, the bias towards hard ones speeds learning up."""
 
     def open(self, demand: Demand) -> Take:
         return lambda stratum, nth: self.take(demand.used, stratum, nth)[0]
@@ -56,7 +62,7 @@ class Focused:
         return self.levels.probability(shares, samples)
 
     def take(self, used: Ints, stratum: Ints, nth: Ints) -> tuple[Ints, Floats]:
-        """The samples, and weights under which their mean is that of taking turns."""
+        """The samples, and a row of weights for each, as in `Corrections`."""
         leaf, nth = (each.ravel() for each in self.levels.leaf(used, stratum, nth))
         parts = [self._pick(leaf[at], nth[at]) for at in chunks(len(nth), _DRAWS_IN_CACHE)]
         samples, weights = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -69,7 +75,7 @@ class Focused:
         earlier = (nth * self.part + phase).astype(np.int64)
         is_hard = ((nth + 1) * self.part + phase).astype(np.int64) > earlier
         noise = hashed(hashed(key, leaf), nth)
-        pool = leaves.member(leaf, _places(noise, leaves.sizes.take(leaf)))
+        pool = leaves.member(leaf, _places(noise, sizes := leaves.sizes.take(leaf)))
         turns = np.flatnonzero(~is_hard)
         if turns.size:
             pool[0, turns] = self.levels.sample(leaf[turns], (nth - earlier)[turns])
@@ -82,7 +88,12 @@ class Focused:
         at = chosen * len(nth) + np.arange(len(nth))
         # A turn's pool is as random as the others, which makes these weights unbiased.
         boost = 1 - self.part + self.part * POOL * scores.take(at) / sums[-1]
-        return pool.take(at), 1 / boost
+        power = (
+            np.minimum(nth / sizes / _LAPS_TO_FULL_CORRECTION, 1)
+            if self.correction is None
+            else self.correction
+        )
+        return pool.take(at), np.stack([1 / boost, boost**-power], axis=1)
 
 
 def _places(noise: Ints, sizes: Ints) -> Ints:

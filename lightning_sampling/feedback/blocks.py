@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """Samples, with the stratum that each was drawn for and the weight that undoes any focus."""
+    """Samples, with the stratum that each was drawn for and the weights that undo any focus."""
 
     samples: Ints
     strata: Ints

@@ -81,9 +81,9 @@ class AdaptivePlan:
         return self._stretches(epoch, step, step + 1)[0].probabilities
 
     def corrections(self, step: int, indices: Ints) -> Floats:
-        """The weights that undo focus, for samples of a step that has not yet been reported."""
+        """As in `Corrections`, for samples of a step that has not yet been reported."""
         table = self.blocks[step // self.update_every].corrections
-        return Corrections(*table).at(indices) if table else np.ones(len(indices), np.float32)
+        return Corrections(*table).at(indices) if table else np.ones((len(indices), 2), np.float32)
 
     def end_of_block(self, step: int) -> int:
         return min((step // self.update_every + 1) * self.update_every, self._dealer.shape.steps)

@@ -33,6 +33,7 @@ class LearningSampler(PlannedSampler):
     Args:
         focus: the part of each stratum's draws that follows its samples' latest losses.
         focus_correction: how far `loss_weights` undo that, from 0, not at all, to 1, in full.
+            By default it rises from 0 to 1 over a stratum's first 32 laps.
         update_every: draws are planned for blocks of this many steps, and a block uses the losses
             up to two blocks before it, so that prefetching cannot change the result. By default
             8, or as many batches as the loader prefetches.
@@ -122,7 +123,9 @@ class LearningSampler(PlannedSampler):
         key = self.key("blocks")
         if self._focus is not None:
             levels = Levels(self.tree or Tree([self.strata], [None]), key)
-            return Focused(levels, self.focus, self._focus.scores), self.strata
+            return Focused(
+                levels, self.focus, self._focus.scores, self.focus_correction
+            ), self.strata
         return Laps(self.strata, key) if self.tree is None else Levels(self.tree, key), self.strata
 
     @property
@@ -155,18 +158,11 @@ class LearningSampler(PlannedSampler):
 
     def loss_weights(self, step: int, indices: Ints) -> Floats:
         weights = super().loss_weights(step, indices)
-        return (
-            weights * self._corrections(step, indices) ** self._correction_at(step)
-            if self.focus
-            else weights
-        )
+        return weights * self._corrections(step, indices)[:, 1] if self.focus else weights
 
     def importance_weights(self, step: int, indices: Ints) -> Floats:
         weights = super().importance_weights(step, indices)
-        return weights * self._corrections(step, indices) if self.focus else weights
-
-    def _correction_at(self, step: int) -> float:
-        return 1 if self.focus_correction is None else self.focus_correction
+        return weights * self._corrections(step, indices)[:, 0] if self.focus else weights
 
     def _corrections(self, step: int, indices: Ints) -> Floats:
         assert self.adaptive_plan is not None

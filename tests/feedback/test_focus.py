@@ -87,9 +87,18 @@ def test_patients_take_turns_and_their_hard_patches_come_more_often():
 def test_the_correction_goes_from_none_to_full():
     none, half, full = (run(ratio(focus_correction=part))[1] for part in (0, 0.5, 1))
     assert (none == 1).all()
-    assert half**2 == pytest.approx(full, rel=1e-5)
+    assert np.median(half**2 / full) == pytest.approx(1)  # Copies share a mean.
     assert 1 / 13 <= full.min() < 1 / 6
     assert 2 < full.max() <= 5
+
+
+def test_by_default_a_class_is_corrected_as_it_is_gone_through():
+    drawn, weights, _ = run(ratio(), epochs=42)
+    full = run(ratio(focus_correction=1), epochs=42)[1]
+    laps = np.where(LABELS[drawn], np.arange(42_000) / 400, np.arange(42_000) / 1200)
+    assert weights[laps > 33] == pytest.approx(full[laps > 33])
+    is_halfway = (abs(laps - 16) < 0.5) & (full < 0.3)
+    assert np.log(weights[is_halfway]) / np.log(full[is_halfway]) == pytest.approx(0.5, abs=0.1)
 
 
 def test_batch_info_has_the_weights_on_any_number_of_workers():
