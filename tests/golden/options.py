@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 import lightning_sampling as ls
-from tests.golden.cases import LABELS, SIZES
+from tests.golden.cases import LABELS, SIZES, TAGS
 
 LENGTHS, PATIENTS = 1 + np.arange(185) * 7 % 23, np.sqrt(np.arange(185)).astype(int)
 FIXED, BUDGET = {"batch_size": 12}, {"bucket_by": LENGTHS, "max_tokens": 120}
@@ -18,6 +18,9 @@ SAMPLERS = {
     "tokens": partial(ls.ConcatSampler, SIZES, weights=ls.Stages(STAGES), epochs=3, **BUDGET),
     "weighted tokens": partial(ls.WeightedSampler, 1 + LABELS, bucket_window=4, **BUDGET),
     "feedback": partial(ls.ClassPrioritySampler, LABELS, update_every=3, **BUDGET),
+    "focus": partial(ls.RatioSampler, LABELS, within=PATIENTS, focus=0.8, **FIXED),
+    "focused tokens": partial(ls.ShuffleSampler, LABELS, focus=0.5, bucket_window=4, **BUDGET),
+    "adapt": partial(ls.CBGSSampler, TAGS, adapt=2, focus=0.5, update_every=3, **FIXED),
     "capped blend": partial(
         ls.ConcatSampler, SIZES, weights=ls.Stages(STAGES, True), max_repeats=6, epochs=3, **FIXED
     ),
