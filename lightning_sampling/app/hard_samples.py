@@ -50,7 +50,8 @@ class HardSamples(Callback):
     def _write(self, trainer: Trainer, model: Any, losses: SampleLosses, hardest: Ints) -> None:
         data, images = datamodule_of(trainer), list[Array]()
         identifiers, columns = _identifiers(data, hardest), dict[str, Any]()
-        if isinstance(model, Classifier):
+        # With per_rank=True, this rank has only some of the samples.
+        if isinstance(model, Classifier) and len(data.dataset("train")) == len(losses):
             columns, images = _answers(trainer, model, hardest)
         columns |= {
             "mean_loss": _digits(losses.mean[hardest], 4),

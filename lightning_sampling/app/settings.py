@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from lightning_sampling.app.checkpoints import best_state
 from lightning_sampling.app.config import plain
 from lightning_sampling.datamodules.images import ImageDataModule
 from lightning_sampling.datamodules.module import SamplingDataModule
+from lightning_sampling.engine.schedules import Switch
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.data_state import CHECKPOINT_KEY
 from lightning_sampling.loading.options import OPTION_DEFAULTS
 from lightning_sampling.samplers.state import differences
 
@@ -91,10 +93,16 @@ def saved_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
 
 def keep_first_preset(config: DictConfig, checkpoint: Mapping[str, Any]) -> None:
     """A run that began on format 1's `sampler=priority` goes on with it, under the same command."""
-    saved = saved_settings(checkpoint)
-    for name, (first, now) in _PRIORITY_PRESETS.items() if "combine" in config.sampler else ():
-        if (saved.get(f"sampler.{name}"), config.sampler.get(name)) == (first, now):
-            config.sampler[name] = first
+    began = checkpoint.get(CHECKPOINT_KEY, {}).get("fingerprint", {})
+    is_later = "sampler.focus" in saved_settings(checkpoint) or config.sampler.get("focus")
+    if "combine" not in began or is_later:
+        return
+    with open_dict(sampler := config.sampler):
+        sampler.pop("focus", None)  # So its later checkpoints are known by the same sign.
+        began = began | {"mix": "switch" if began["mix"] == str(Switch()) else None}
+        for name, (first, now) in _PRIORITY_PRESETS.items():
+            if (began[name], sampler.get(name)) == (first, now):
+                sampler[name] = first
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -14,6 +14,8 @@ from lightning_sampling.engine.streams import Demand, Take
 
 POOL = 16
 """A draw chooses among so many samples, so none can come more than so many times as often."""
+IN_FULL, AS_ASKED = 0, 1
+"""The columns of `Corrections.values`."""
 _LAPS_TO_FULL_CORRECTION = 32
 _DRAWS_IN_CACHE = 4096
 
@@ -94,6 +96,14 @@ class Focused:
             else self.correction
         )
         return pool.take(at), np.stack([1 / boost, boost**-power], axis=1)
+
+
+def scattered(batches: Ints, strata: Ints, key: int) -> Ints:
+    """Shuffle each run of one stratum in a batch. Focused draws and turns alternate in it, so
+    dealing could give one rank all of a kind."""
+    runs = (np.diff(strata, prepend=-1) != 0).cumsum(axis=1)
+    noise = hashed(key, np.arange(batches.size)).reshape(batches.shape)
+    return np.take_along_axis(batches, (runs << 32 | noise).argsort(), axis=1)
 
 
 def _places(noise: Ints, sizes: Ints) -> Ints:

@@ -69,21 +69,37 @@ class OverlappingStrata(Strata):
 
     def __init__(self, sizes: Ints, members: Ints, samples: int) -> None:
         super().__init__(sizes, members)
-        self._samples = samples
-        self._spread: tuple[Floats, Floats] | None = None
+        self._listed, self._samples = members, samples
 
     @cached_property
     def codes(self) -> Ints:
         """The smallest stratum that each sample is in, or the number of strata if it is in none."""
-        assert self.members is not None
         codes = np.full(self._samples, len(self), np.min_scalar_type(len(self)))
         for at in np.argsort(-self.sizes, kind="stable").tolist():
-            codes[self.members[self.starts[at] :][: self.sizes[at]]] = at
+            codes[self._members_of(at)] = at
         return codes
 
     def spread(self, shares: Floats, samples: Rows) -> Floats:
-        if self._spread is None or not np.array_equal(self._spread[0], shares):
-            assert self.members is not None
-            each = np.repeat(shares / self.sizes, self.sizes)
-            self._spread = shares, count_codes(self.members, self._samples, each)
-        return self._spread[1][samples].copy()
+        each = shares / self.sizes
+        if isinstance(samples, slice):
+            return count_codes(self._listed, self._samples, each.repeat(self.sizes))[samples]
+        strata, edges = self._by_sample
+        first, stop = edges[samples], edges[np.add(samples, 1)]
+        owner = np.arange(first.size).repeat(counts := (stop - first).ravel())
+        pairs = np.arange(len(owner)) + (first.ravel() - starts_of(counts))[owner]
+        return (
+            np.bincount(owner, each[strata[pairs]], first.size).astype(float).reshape(first.shape)
+        )
+
+    @cached_property
+    def _by_sample(self) -> tuple[Ints, Ints]:
+        """The strata of one sample after another, and the edges between samples."""
+        edges = np.append(0, count_codes(self._listed, self._samples).cumsum()).astype(np.int32)
+        strata, free = np.empty(len(self._listed), np.min_scalar_type(len(self))), edges[:-1].copy()
+        for at in range(len(self)):
+            strata[free[members := self._members_of(at)]] = at
+            free[members] += 1
+        return strata, edges
+
+    def _members_of(self, stratum: int) -> Ints:
+        return self._listed[self.starts[stratum] :][: self.sizes[stratum]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints, occurrences
-from lightning_sampling.engine.focus import Corrections, Focused
+from lightning_sampling.engine.focus import Corrections, Focused, scattered
 from lightning_sampling.engine.rounds import fill_round
 from lightning_sampling.engine.shuffle import derive_key, shuffled_range
 from lightning_sampling.engine.strata import OverlappingStrata, Strata
@@ -75,6 +75,8 @@ class Blocks(dict[int, Any]):
     ) -> None:
         self._stream, self._batch, self._key, self._regroup = stream, batch, key, regroup
         self._used: Ints = np.zeros(len(strata), np.int64)
+        if regroup is None and isinstance(stream, Focused):
+            self._regroup = scattered
         self._keeps_strata = isinstance(strata, OverlappingStrata)
         self.start_epoch(0, again=False)
 
@@ -119,10 +121,9 @@ class Blocks(dict[int, Any]):
         return Drawn(take(strata, nth), strata, None)
 
     def _batches_of(self, drawn: Drawn) -> Ints:
-        if self._regroup is None:
+        if (regroup := self._regroup) is None:
             return drawn.samples
-        key = derive_key(self._key, self.epoch, self.next)
-        return self._regroup(drawn.samples, drawn.strata, key)
+        return regroup(drawn.samples, drawn.strata, derive_key(self._key, self.epoch, self.next))
 
     def _add(self, block: Any) -> None:
         self[self.next] = block

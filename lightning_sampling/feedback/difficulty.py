@@ -64,6 +64,12 @@ class Difficulty(RecentScale, Feedback):
     @abstractmethod
     def means(self) -> Floats: ...
 
+    @abstractmethod
+    def observe_steps(self, losses: Losses) -> None: ...
+
+    def observe(self, losses: Losses) -> None:
+        self.observe_steps(losses)
+
     def weights(self) -> Floats:
         return np.maximum(self.means(), _LEAST)
 
@@ -98,9 +104,6 @@ class ValidationDifficulty(Difficulty):
     def means(self) -> Floats:
         known = self.validated[self.is_measured]
         return np.where(self.is_measured, self.validated, known.mean() if known.size else 1)
-
-    def observe(self, losses: Losses) -> None:
-        self.observe_steps(losses)
 
     def observe_steps(self, losses: Losses) -> None:
         shape = int(losses.batches[-1]) + 1, len(self._strata)
@@ -149,9 +152,6 @@ class TrainingDifficulty(Difficulty):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._sums = count_codes(self._codes, len(self._sums), self.of_samples)
-
-    def observe(self, losses: Losses) -> None:
-        self.observe_steps(losses)
 
     def observe_steps(self, losses: Losses) -> None:
         """A sample that is twice in one batch is averaged, and moved once."""

@@ -164,7 +164,7 @@ def weights_by_name(
     if (unlisted := np.flatnonzero(np.isnan(weights))).size:
         raise SamplingError(
             f"{option} leaves out {listing(names[at] for at in unlisted.tolist())}. "
-            f"List all of {listing(names)}; 0 means never drawn."
+            f"List all of {listing(names)}; a share of 0 means never drawn."
         )
     return weights
 

@@ -1,14 +1,15 @@
 """Which samples were in each step, on disk."""
 
+import os
 import shutil
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Array, Floats, Ints
+from lightning_sampling.engine.arrays import Array, Floats, Ints, checksum
 from lightning_sampling.errors import SamplingError, whole_number
 
 # A record for each draw, and one for each batch, which says where its draws end.
@@ -58,17 +59,30 @@ class DrawLog:
             with (self.folder / name).open("ab") as file:
                 file.write(np.rec.fromarrays(list(columns), _RECORDS[name]).data)
 
-    def rewind(self, batches: int, earlier: "DrawLog") -> None:
-        """Keep only so many batches. If it has fewer, the run's `earlier` log may have them."""
-        if len(self) < min(batches, len(earlier)):
+    def mark(self) -> dict[str, Any]:
+        """Where the log now ends, for `rewind`."""
+        return {"folder": str(self.folder), "batches": len(self), "last": self._checksum(len(self))}
+
+    def rewind(self, mark: Mapping[str, Any] | None) -> None:
+        """Go back to a mark, in this log or in a copy of the marked one. Otherwise start empty."""
+        logs = [self, DrawLog(mark["folder"])] if mark else []
+        found = [log for log in logs if mark and log._checksum(mark["batches"]) == mark["last"]]
+        if found and found[0] is not self:
             self.folder.mkdir(parents=True, exist_ok=True)
             for name in _RECORDS:
-                shutil.copyfile(earlier.folder / name, self.folder / name)
-        batches = min(batches, len(self))
+                shutil.copyfile(found[0].folder / name, self.folder / name)
+        batches = mark["batches"] if mark and found else 0
         for name, count in ((_BATCHES, batches), (_DRAWS, self._end_of(batches))):
             if (path := self.folder / name).exists():
-                with path.open("r+b") as file:
-                    file.truncate(count * _RECORDS[name].itemsize)
+                os.truncate(path, count * _RECORDS[name].itemsize)
+
+    def _checksum(self, batches: int) -> str | None:
+        """Of the last of so many batches, which tells one run from another."""
+        if batches > len(self):
+            return None
+        return checksum(
+            self._read(_DRAWS)[self._end_of(max(batches - 1, 0)) : self._end_of(batches)]
+        )
 
     def _end_of(self, batches: int) -> int:
         return int(self._read(_BATCHES)["end"][batches - 1]) if batches else 0

@@ -11,7 +11,7 @@ from lightning_sampling.engine.arrays import Floats, Ints, chunks
 from lightning_sampling.errors import SamplingError, whole_number
 from lightning_sampling.samplers.state import from_stored, to_stored
 
-CHECKPOINT_KEY = "lightning_sampling_losses"
+LOSSES_KEY = "lightning_sampling_losses"
 
 
 class SampleLosses:
@@ -33,7 +33,7 @@ class SampleLosses:
     def from_checkpoint(cls, path: str | Path, loader: object = "") -> Self:
         """What a `SampleHistory` had gathered when a Trainer saved this checkpoint."""
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        if (saved := checkpoint.get(CHECKPOINT_KEY, {}).get(str(loader))) is None:
+        if (saved := checkpoint.get(LOSSES_KEY, {}).get(str(loader))) is None:
             raise SamplingError(f"{path} has no losses: train with callbacks=[SampleHistory()].")
         (losses := cls(0)).load_state_dict(saved["losses"])
         return losses

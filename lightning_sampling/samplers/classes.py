@@ -31,6 +31,7 @@ class ClassSampler(StratifiedSampler):
         self.is_ignored = ignored_classes(labels, ignore)
         super().__init__(self._stratify(labels), len(labels), **with_columns(options, data))
         self.classes, self.class_names = labels.classes, labels.class_names
+        self._strata_are_classes = len(self.strata) == len(self.classes)
         self.class_counts = labels.counts
         self.labels_fingerprint = labels.fingerprint
 
@@ -51,8 +52,7 @@ class ClassSampler(StratifiedSampler):
         return {"labels": self.labels_fingerprint} | ({"ignore": str(ignored)} if ignored else {})
 
     def _stratum_names(self) -> list[str]:
-        is_by_class = len(self.strata) == len(self.classes)
-        return self.class_names if is_by_class else super()._stratum_names()
+        return self.class_names if self._strata_are_classes else super()._stratum_names()
 
     def _stratify(self, labels: Labels) -> Strata:
         self._stratum_of_class = np.arange(len(labels.classes))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,7 +20,9 @@ from lightning_sampling.engine.streams import Independent, Stream
 from lightning_sampling.errors import (
     MissingColumnError,
     SamplingError,
+    listing,
     positive_number,
+    warn_about_data,
     whole_number,
 )
 from lightning_sampling.labels.encoding import Labels, encode
@@ -157,6 +160,16 @@ class ConcatSampler(AdaptingSampler):
                 names, strata = _sources(data)
                 return encode(names).take(strata.codes)
         return Labels(np.zeros(len(data), np.uint8), [name or "a set with no name"])
+
+    def report_validation(self, values: Any, labels: Any) -> None:
+        super().report_validation(values, labels)
+        if self.learners.shares_follow("validation"):
+            unmatched = np.isnan(self.stratum_losses()) & (self.weights > 0)
+            if names := [*compress(self.names, unmatched)]:
+                warn_about_data(
+                    f"The source {listing(names)} has had no validation loss, and counts as "
+                    f"average. {self._validation_advice}"
+                )
 
     def _capping(self, repeats: float) -> Floats:
         if self._caps is None or self._caps[0] != self.length:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Floats, Ints
 from lightning_sampling.engine.buckets import even_window, regrouped
-from lightning_sampling.engine.focus import Focused
+from lightning_sampling.engine.focus import AS_ASKED, IN_FULL, Focused
 from lightning_sampling.engine.layout import Layout
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.engine.levels import Levels, Tree
@@ -33,7 +33,7 @@ class LearningSampler(PlannedSampler):
     Args:
         focus: the part of each stratum's draws that follows its samples' latest losses.
         focus_correction: how far `loss_weights` undo that, from 0, not at all, to 1, in full.
-            By default it rises from 0 to 1 over a stratum's first 32 laps.
+            By default it is 1; but if the strata are classes, it rises over each one's first laps.
         update_every: draws are planned for blocks of this many steps, and a block uses the losses
             up to two blocks before it, so that prefetching cannot change the result. By default
             8, or as many batches as the loader prefetches.
@@ -42,6 +42,7 @@ class LearningSampler(PlannedSampler):
     shared_options: type = LearningOptions
     tree: Tree | None = None
     """The levels below the strata, if there are any."""
+    _strata_are_classes = False
 
     def __init__(
         self,
@@ -123,9 +124,10 @@ class LearningSampler(PlannedSampler):
         key = self.key("blocks")
         if self._focus is not None:
             levels = Levels(self.tree or Tree([self.strata], [None]), key)
-            return Focused(
-                levels, self.focus, self._focus.scores, self.focus_correction
-            ), self.strata
+            correction = self.focus_correction
+            if correction is None and not self._strata_are_classes:
+                correction = 1  # Any less would shift the classes' shares, unknown to `ClassPrior`.
+            return Focused(levels, self.focus, self._focus.scores, correction), self.strata
         return Laps(self.strata, key) if self.tree is None else Levels(self.tree, key), self.strata
 
     @property
@@ -135,7 +137,7 @@ class LearningSampler(PlannedSampler):
 
     def _stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
         if self._rounds_by_block:
-            return self._free_stretches(epoch, start, stop)
+            return self._stretches_of_shares(epoch, start, stop)
         stretches = []
         while start < stop:
             strata = self._layout.strata(epoch, start, stop)
@@ -143,7 +145,7 @@ class LearningSampler(PlannedSampler):
             start += len(strata)
         return stretches
 
-    def _free_stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
+    def _stretches_of_shares(self, epoch: int, start: int, stop: int) -> list[Stretch]:
         return super()._stretches(epoch, start, stop)
 
     @cached_property
@@ -158,11 +160,11 @@ class LearningSampler(PlannedSampler):
 
     def loss_weights(self, step: int, indices: Ints) -> Floats:
         weights = super().loss_weights(step, indices)
-        return weights * self._corrections(step, indices)[:, 1] if self.focus else weights
+        return weights * self._corrections(step, indices)[:, AS_ASKED] if self.focus else weights
 
     def importance_weights(self, step: int, indices: Ints) -> Floats:
         weights = super().importance_weights(step, indices)
-        return weights * self._corrections(step, indices)[:, 0] if self.focus else weights
+        return weights * self._corrections(step, indices)[:, IN_FULL] if self.focus else weights
 
     def _corrections(self, step: int, indices: Ints) -> Floats:
         assert self.adaptive_plan is not None

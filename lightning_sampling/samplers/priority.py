@@ -1,5 +1,6 @@
 """Class-priority sampling, after the reference implementation of Kang et al. (ICLR 2020)."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +62,8 @@ class ClassPrioritySampler(ClassBalancedSampler):
         self.prior_weight = number("prior_weight", prior_weight)
         self.combine = one_of("combine", combine, ("add", "multiply"))
         self.rescale, self.alpha = bool(rescale), number("alpha", alpha)
+        if combine == "multiply" and (prior_weight != 1 or rescale):
+            warnings.warn("prior_weight and rescale act only with combine='add'.", stacklevel=2)
         self._signal_is_given = signal is not None
         self.signal = one_of("signal", signal or "relative", SIGNALS)
         self.cap = positive_number("cap", cap)

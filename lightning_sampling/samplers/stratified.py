@@ -117,10 +117,10 @@ class StratifiedSampler(LearningSampler):
             mean = mean + shares_at(epoch, first) * (count / steps)
         return mean
 
-    def _free_stretches(self, epoch: int, start: int, stop: int) -> list[Stretch]:
+    def _stretches_of_shares(self, epoch: int, start: int, stop: int) -> list[Stretch]:
         """A block is cut where a stage begins. Each part has the mean of its steps' shares."""
         if not self.stages and self.lengths is None:  # Its few steps need no mean.
-            return super()._free_stretches(epoch, start, stop)
+            return super()._stretches_of_shares(epoch, start, stop)
         return [
             Stretch(steps, self._mean(self._shares_at, epoch, first, first + steps))
             for first, steps in self.timeline.stage_parts(epoch, start, stop)

@@ -63,6 +63,13 @@ def test_a_hard_label_gains(kind):
     assert share == pytest.approx(0.25 * base + 0.75 * 4 * base / (1 + 3 * base), abs=0.01)
 
 
+def test_a_few_samples_chances_are_those_among_all():
+    sampler = ls.CBGSSampler([*TAGS, []], batch_size=30, adapt=1)
+    trained(sampler, np.arange(600.0))
+    rows, chances = np.array([600, 0, 11, 0, 599]), partial(sampler.draw_probabilities, 19)
+    assert chances(rows) == pytest.approx(chances(slice(None))[rows])
+
+
 def test_a_label_that_is_never_alone_is_measured_on_its_own_draws():
     sampler = ls.CBGSSampler([[0, 1], [0, 2]] * 50, batch_size=12, adapt=1)
     trained(sampler, np.array([1.0, 3] * 50))
@@ -92,7 +99,8 @@ def test_validation_sets_are_matched_to_sources_by_name(options):
     sampler = partial(ls.ConcatSampler, adapt=1, adapt_source="validation")
     sources = {name: held_out(0, 10) for name in SIZES}
     data = ls.MultiSourceDataModule(sources, sampler=sampler, batch_size=6, **options)
-    fit(data, ByValue())
+    with pytest.warns(UserWarning, match="'code' has had no validation loss"):
+        fit(data, ByValue())
     assert data.sampler.stratum_losses() == pytest.approx([1, np.nan, 3], nan_ok=True)
     assert data.sampler.stratum_probabilities() == pytest.approx([5 / 24, 8 / 24, 11 / 24])
 

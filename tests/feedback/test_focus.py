@@ -101,6 +101,19 @@ def test_by_default_a_class_is_corrected_as_it_is_gone_through():
     assert np.log(weights[is_halfway]) / np.log(full[is_halfway]) == pytest.approx(0.5, abs=0.1)
 
 
+def test_where_strata_are_no_classes_the_weights_keep_the_classes_shares():
+    drawn, weights, _ = run(ls.ShuffleSampler(LABELS, batch_size=40, focus=0.9), LABELS + 0.001)
+    assert LABELS[drawn].mean() > 0.3
+    assert np.average(LABELS[drawn], weights=weights) == pytest.approx(0.1, abs=0.01)
+
+
+def test_no_place_or_rank_gets_all_the_hard_draws():
+    drawn = run(ls.ShuffleSampler(LABELS, batch_size=40, focus=0.5, steps_per_epoch=100))[0]
+    by_parity = IS_HARD[drawn].reshape(-1, 20, 2).sum(axis=1)
+    assert np.corrcoef(by_parity.T)[0, 1] > -0.2
+    assert np.ptp(by_parity.mean(axis=0)) < 0.3
+
+
 def test_batch_info_has_the_weights_on_any_number_of_workers():
     class Weighing(Recorder):
         def training_step(self, batch, batch_idx):

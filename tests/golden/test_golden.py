@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from lightning_sampling.app.predict import predict
+from lightning_sampling.errors import SamplingError
 from tests.app.helpers import rows_of, trained, weights
 from tests.golden import cases, options
 
@@ -114,6 +115,13 @@ def test_a_stored_run_trains_on_to_the_same_weights(runs, name):
     ours, expected = weights(runs / name), torch.load(runs / f"{name}.pt")
     for key in (key for key in expected if not key.startswith("calibration")):
         torch.testing.assert_close(ours[key], expected[key])
+
+
+def test_only_a_stored_run_keeps_the_first_priority_preset(runs):
+    command = cases.RUNS["table"][0].split()
+    trained(runs / "new", *command, "sampler.combine=add", epochs=1)
+    with pytest.raises(SamplingError, match="combine is multiply here but add"):
+        trained(runs / "new", *command, epochs=2)
 
 
 @pytest.mark.parametrize("page", MANUAL)

@@ -44,8 +44,8 @@ def keepers(trainer: Any) -> list[Any]:
 def gather_callbacks(trainer: Any) -> None:
     """Have callbacks pool what each rank holds, which they can only do while all are together."""
     for callback in trainer.callbacks:
-        if hasattr(callback, "gather_ranks"):
-            callback.gather_ranks(trainer)
+        if hasattr(callback, "pool_ranks"):
+            callback.pool_ranks(trainer)
 
 
 def gather_ranks(trainer: Trainer, own: dict[str, Any], together: bool) -> list[Any]:

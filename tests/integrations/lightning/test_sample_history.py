@@ -50,8 +50,10 @@ def test_every_resume_ends_with_the_same_history(tmp_path):
     saver, whole = SaveEverywhere(tmp_path), ls.SampleHistory(tmp_path / "whole")
     fit(data_module(), callbacks=[whole, saver])
     shutil.copytree(tmp_path / "whole", tmp_path / "ran on")
-    for path, _ in saver.saved[::3]:
-        for folder in (tmp_path / "ran on", tmp_path / path.stem):
+    fit(data_module(seed=1), callbacks=[ls.SampleHistory(tmp_path / "another run")])
+    fit(data_module(), callbacks=[ls.SampleHistory(tmp_path / "whole")], fast_dev_run=True)
+    for path, _ in saver.saved[:0:-5]:
+        for folder in (tmp_path / "ran on", tmp_path / "another run", tmp_path / path.stem):
             fit(data_module(), None, path, callbacks=[resumed := ls.SampleHistory(folder)])
             np.testing.assert_array_equal(resumed.losses.mean, whole.losses.mean)
             assert logged(resumed.draws) == logged(whole.draws)
@@ -77,7 +79,11 @@ def test_the_steps_before_a_crash_are_kept(tmp_path):
     callbacks = [ls.SampleHistory(tmp_path), OnExceptionCheckpoint(tmp_path, "crash")]
     with pytest.raises(AssertionError, match="diverged"):
         fit(data_module(), Crashing(), callbacks=callbacks, enable_checkpointing=True)
-    assert np.isnan(ls.DrawLog(tmp_path).step(6).losses).all()
+    crashed = logged(log := ls.DrawLog(tmp_path))
+    assert np.isnan(log.step(6).losses).all()
+    fit(data_module(), None, tmp_path / "crash.ckpt", callbacks=[ls.SampleHistory(tmp_path)])
+    assert (len(crashed), len(log)) == (8, 20)
+    assert logged(log)[:8] == crashed
     assert ls.SampleLosses.from_checkpoint(tmp_path / "crash.ckpt").count.sum() == 6 * 6
 
 
@@ -103,8 +109,10 @@ def test_it_follows_one_of_several_loaders(tmp_path):
     history = ls.SampleHistory(tmp_path, loader="unlabelled")
     steps = fit(two_sets(), Paired(), callbacks=[history])
     assert logged(history.draws) == [step["unlabelled"] for step in steps]
+    fit(two_sets(), Paired(), callbacks=[first := ls.SampleHistory(tmp_path)])
+    assert logged(first.draws) == [step["labelled"] for step in steps]
     with pytest.raises(ls.SamplingError, match="SampleHistory needs loader="):
-        fit(two_sets(), Paired(), callbacks=[ls.SampleHistory()])
+        fit(two_sets(), Paired(), callbacks=[ls.SampleHistory(loader="other")])
 
 
 def test_the_hardest_of_many_are_found_in_order_with_ties_by_position():
