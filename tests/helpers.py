@@ -58,7 +58,7 @@ class Recorder(LightningModule):
 
     def __init__(self):
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.ones(()))
+        self.weight = torch.nn.Parameter(torch.ones(1))  # FSDP refuses a scalar.
         self.batches = []
 
     def losses(self, batch):
@@ -67,7 +67,7 @@ class Recorder(LightningModule):
 
     def training_step(self, batch, batch_idx):
         self.batches.append((self.current_epoch, batch_idx, batch[0].tolist()))
-        return {"loss": self.weight**2, "per_sample_loss": self.losses(batch)}
+        return {"loss": self.weight.square().sum(), "per_sample_loss": self.losses(batch)}
 
     def validation_step(self, batch, batch_idx):
         return {"per_sample_loss": self.losses(batch)}

@@ -72,7 +72,8 @@ class Progress:
         return {
             "owed": position.owed,
             "loaders_epoch": fit_loop.loaders_epoch(trainer),
-            "metrics": logged.latest_metrics(trainer),
+            # Plateau schedulers need the epoch's means, which Lightning takes after its hooks.
+            "metrics": logged.latest_metrics(trainer, together and position.owed == "epoch end"),
             "validation_steps": self._rewindable(trainer)["validation_steps"],
             "ranks": self._ranks_at_end or self._ranks(trainer, together, position.step > 0),
             "gradients": rank_state.save_gradients(trainer, together) if is_accumulating else {},

@@ -54,6 +54,15 @@ def test_schedulers_are_not_late(tmp_path, schedule, saving):
     assert list(check_lightnings_checkpoints(tmp_path, saving, schedule=schedule))
 
 
+def test_a_plateau_gets_the_means_of_an_epoch_saved_in_its_last_hook(tmp_path):
+    saver = SaveEverywhere(tmp_path, ["epoch_end"])
+    unbroken = train(callbacks=[saver])
+    for path, _ in saver.saved[:-1]:
+        resumed = train(ckpt_path=path)
+        assert_continues(resumed, unbroken, path.name)
+        assert resumed.lr_schedulers().state_dict() == unbroken.lr_schedulers().state_dict()
+
+
 @pytest.mark.parametrize("interval", [3, 1.0])
 def test_no_validation_is_skipped_or_logged_late(tmp_path, interval):
     saving = {"every_n_train_steps": 1}

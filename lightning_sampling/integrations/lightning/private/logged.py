@@ -10,9 +10,9 @@ _FLAGS = "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "a
 _REDUCTIONS = {torch.mean: "mean", torch.sum: "sum", torch.max: "max", torch.min: "min"}
 
 
-def latest_metrics(trainer: Any) -> dict[str, torch.Tensor]:
-    """`trainer.callback_metrics` itself would first compute the running ones, on all ranks."""
-    metrics = trainer._logger_connector._callback_metrics
+def latest_metrics(trainer: Any, compute: bool) -> dict[str, torch.Tensor]:
+    """To `compute` the running ones first takes all ranks."""
+    metrics = trainer.callback_metrics if compute else trainer._logger_connector._callback_metrics
     return {k: v.detach().cpu() for k, v in metrics.items() if isinstance(v, torch.Tensor)}
 
 
