@@ -14,7 +14,7 @@ import lightning_sampling as ls
 from tests.helpers import LABELS, SAMPLERS, make_trainer
 
 FEATURES = torch.randn(60, 3, generator=torch.Generator().manual_seed(0))
-DATASET = ls.ArrayDataset(torch.arange(60), FEATURES, LABELS)
+DATASET = ls.ArrayDataset(torch.arange(60), FEATURES, LABELS, sources=LABELS)
 # With so high a threshold, a plateau scheduler lowers the rate each time that it is stepped.
 PLATEAU = partial(ReduceLROnPlateau, factor=0.9, patience=0, threshold=0.9)
 SCHEDULES = {
@@ -30,9 +30,9 @@ SCHEDULES = {
 
 
 class Learner(LightningModule):
-    def __init__(self, schedule="plateau"):
+    def __init__(self, schedule="plateau", norm=nn.BatchNorm1d):
         super().__init__()
-        self.net = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 3))
+        self.net = nn.Sequential(nn.Linear(3, 8), norm(8), nn.Dropout(), nn.Linear(8, 3))
         self.schedule, self.mean_label = schedule, MeanMetric() + MeanMetric()
         self.batches, self.events = [], []
 
@@ -81,7 +81,7 @@ class ListLogger(Logger):
 
 def train(sampler="priority", schedule="plateau", ckpt_path=None, callbacks=(), **options):
     seed_everything(3, verbose=False)
-    model, logger = Learner(schedule), ListLogger()
+    model, logger = Learner(schedule, options.pop("norm", nn.BatchNorm1d)), ListLogger()
     held_out = torch.utils.data.Subset(DATASET, range(25))
     data = ls.SamplingDataModule(DATASET, held_out, sampler=SAMPLERS[sampler], global_batch_size=12)
     options = {"max_epochs": 3, "logger": logger, "log_every_n_steps": 2} | options

@@ -28,6 +28,11 @@ def test_a_resume_is_exact(tmp_path, precision, accumulate):
     assert check_resumes(tmp_path, precision=precision, accumulate_grad_batches=accumulate) > 3
 
 
+@pytest.mark.parametrize("sampler", ["hard", "adapted"])
+def test_focus_and_adapt_resume(tmp_path, sampler):
+    assert check_resumes(tmp_path, sampler=sampler) > 3
+
+
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "fsdp-sharded"])
 @pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("gloo", 2)])
 def test_feedback_resumes_and_uneven_evaluation(tmp_path, backend, ranks, strategy):
