@@ -20,6 +20,7 @@ def start(folder, epochs):
     settings = "sampler=priority trainer.devices=2 sampler.update_every=2 model.net.dropout=0.1"
     saving = f"callbacks.last.every_n_steps=2 trainer.max_epochs={epochs} hydra.run.dir={folder}"
     command = [sys.executable, ROOT / "train.py", *settings.split(), *saving.split()]
+    command.append("trainer.accelerator=cpu")
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
 
 

@@ -19,7 +19,7 @@ def test_help_imports_no_torch():
         ("data=table", "Error: data.path is required"),
         (f"data=table data.label=y data.path={ROOT}/docs/example.png", "Set data.encoding=cp1252"),
         (
-            "trainer.devices=2 data.global_batch_size=7",
+            "trainer.devices=2 trainer.accelerator=cpu data.global_batch_size=7",
             "Error: global_batch_size=7 cannot be split over 2",
         ),
     ],
@@ -32,7 +32,7 @@ def test_bad_input_is_a_message(tmp_path, override, message):
 
 def test_a_sweep_over_ratios_and_devices(tmp_path):
     swept = "sampler=ratio sampler.ratio=1,3 trainer.devices=2,1 trainer.max_epochs=2"
-    output = run(ROOT / "train.py", "-m", *swept.split(), cwd=tmp_path)
+    output = run(ROOT / "train.py", "-m", *swept.split(), "trainer.accelerator=cpu", cwd=tmp_path)
     assert "The best by val/balanced_accuracy is sampler.ratio=" in output
     [sweep] = tmp_path.glob("*/*/*")
     for job, (ratio, devices) in enumerate([(1, 2), (1, 1), (3, 2), (3, 1)]):
@@ -46,9 +46,8 @@ def test_a_sweep_over_ratios_and_devices(tmp_path):
 
 
 def test_the_multilabel_example_on_two_processes(tmp_path):
-    run(
-        ROOT / "train.py", "experiment=multilabel", "trainer.devices=2", f"hydra.run.dir={tmp_path}"
-    )
+    options = "experiment=multilabel trainer.devices=2 trainer.accelerator=cpu"
+    run(ROOT / "train.py", *options.split(), f"hydra.run.dir={tmp_path}")
     assert json.loads((tmp_path / "metrics.json").read_text())["test/mean_average_precision"] > 0.7
 
 

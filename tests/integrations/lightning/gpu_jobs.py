@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,14 +27,11 @@ def check_resumes(folder, strategy=lambda: "auto", **options):
 
 
 def main(backend, folder):
+    fsdp = partial(FSDPStrategy, process_group_backend=backend, auto_wrap_policy={torch.nn.Linear})
     strategies = {
         "ddp": lambda: DDPStrategy(process_group_backend=backend),
-        "fsdp": lambda: FSDPStrategy(
-            process_group_backend=backend, auto_wrap_policy={torch.nn.Linear}
-        ),
-        "fsdp-sharded": lambda: FSDPStrategy(
-            process_group_backend=backend, state_dict_type="sharded"
-        ),
+        "fsdp": fsdp,
+        "fsdp-sharded": partial(fsdp, state_dict_type="sharded"),
     }
     for name in sys.argv[3:]:
         options = {"strategy": strategies[name](), **ON_GPU}

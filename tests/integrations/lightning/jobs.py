@@ -181,7 +181,7 @@ def two_ranks(folder):
 
     hard = partial(ls.ClassPrioritySampler, mix=1, combine="multiply", steps_per_epoch=80)
     record(
-        "hard",
+        "hard on one",
         ls.SamplingDataModule(numbered(), sampler=hard, batch_size=6),
         HardOnRankOne(),
         max_epochs=1,

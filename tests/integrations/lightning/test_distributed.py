@@ -50,7 +50,7 @@ def test_flags_and_workers_change_nothing(seen, name):
 
 
 def test_a_loss_on_rank_one_raises_the_share_on_both_within_the_epoch(seen):
-    for rank in seen("hard"):
+    for rank in seen("hard on one"):
         hard = LABELS[[rows for *_, rows in rank]] == 2
         assert hard[:16].mean() < 0.4
         assert hard[-16:].mean() > 0.8

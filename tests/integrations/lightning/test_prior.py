@@ -15,7 +15,7 @@ from tests.helpers import (
 )
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "hard"])
 def test_the_prior_is_what_was_drawn(sampler):
     class Expecting(Recorder):
         expected = 0
@@ -31,6 +31,21 @@ def test_the_prior_is_what_was_drawn(sampler):
         LABELS[np.ravel([rows for *_, rows in fit(data_module(sampler), model, max_epochs=5)])]
     )
     assert drawn == pytest.approx(model.expected, abs=5)
+
+
+def test_where_focus_shifts_the_classes_of_a_stratum_its_weights_restore_the_prior():
+    class Counting(Recorder):
+        expected = drawn = weighted = 0
+
+        def training_step(self, batch, batch_idx):
+            self.expected += ls.ClassPrior.of(self.trainer).drawn.numpy() * 60
+            self.drawn += np.bincount(batch[-1], minlength=3)
+            self.weighted += np.bincount(batch[-1], ls.BatchInfo.of(self.trainer).weights, 3)
+            return {"loss": self.weight.sum(), "per_sample_loss": 0.01 + (batch[-1] == 2)}
+
+    fit(data_module("hard", global_batch_size=60), model := Counting(), max_epochs=100)
+    assert model.drawn[2] > 1.5 * model.expected[2]
+    assert model.weighted == pytest.approx(model.expected, rel=0.05)
 
 
 def test_prior_corrections():
