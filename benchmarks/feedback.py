@@ -58,7 +58,7 @@ def static(ratio):
 
 def short(pool):
     rows = [*((static(ratio), 8) for ratio in (1, 3, 7)), (static(1), 4)]
-    rows += [("sampler=hard", 4), (f"sampler=hard {BLIND}", 4), ("sampler=hard", 3)]
+    rows += [(f"sampler=hard {BLIND}", 4), *(("sampler=hard", epochs) for epochs in (3, 4, 5))]
     groups = {"All ten": range(10), "Tuned on": TUNED_ON, "Untouched": UNTOUCHED, "Shirts": [6]}
     binary(pool, "One rare class", rows, groups)
 

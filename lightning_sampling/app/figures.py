@@ -67,7 +67,10 @@ def draw_run(
         left, right = figure.subplots(1, 2)
         figure.suptitle(title)
         table, natural = np.array(list(shares.values())), counts / counts.sum()
-        right.scatter(counts, recall, s=12, color="0.75")
+        # Classes of one size would all lie on one line, so they stand side by side.
+        is_even = counts.min() == counts.max()
+        places = np.arange(len(counts)) if is_even else counts
+        right.scatter(places, recall, s=12, color="0.75")
         lines: list[Any] = []
         for row, colour in zip(shown, _colours(len(shown)), strict=True):
             lines += left.plot(
@@ -79,7 +82,7 @@ def draw_run(
                 linewidth=3 - 2 * len(lines) / len(shown),
             )
             left.plot([-1], natural[row], "D", color=colour, markersize=5)
-            right.scatter(counts[row], recall[row], s=50, color=colour, zorder=3)
+            right.scatter(places[row], recall[row], s=50, color=colour, zorder=3)
         left.set(
             title="Share of the draws (log scale)",
             xlabel="epoch (diamonds: share in the data)",
@@ -87,13 +90,12 @@ def draw_run(
         )
         left.xaxis.set_major_locator(MaxNLocator(integer=True))
         _log_axis(left.yaxis, natural, "{percent:g}%")
-        right.set(
-            title="Test recall",
-            xlabel="training samples of the class",
-            xscale="log",
-            ylim=(-0.02, 1.04),
-        )
-        _log_axis(right.xaxis, counts, "{:,.0f}")
+        right.set(title="Test recall", ylim=(-0.02, 1.04))
+        if is_even:
+            right.set_xticks(shown, [_short(names[row]) for row in shown], rotation=30, ha="right")
+        else:
+            right.set(xlabel="training samples of the class", xscale="log")
+            _log_axis(right.xaxis, counts, "{:,.0f}")
         right.yaxis.set_major_formatter(PercentFormatter(1))
         labels = [f" {_short(names[row])} ({counts[row]:,})" for row in shown]
         heading = "class (count)" + (
