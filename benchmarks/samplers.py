@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cpprb import PrioritizedReplayBuffer
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from pytorch_metric_learning.samplers import MPerClassSampler
 from torch.utils.data import (
@@ -19,6 +18,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 from torchdata.stateful_dataloader import StatefulDataLoader
+from torchrl.data import PrioritizedSampler, TensorStorage
 
 import lightning_sampling as ls
 from benchmarks.timing import (
@@ -135,8 +135,9 @@ def priority():
     heading("Priority: draw a batch and apply its losses", *COLUMNS)
     labels, losses = long_tailed(), torch.rand(BATCH) * 3
     sampler, static = ls.ClassPrioritySampler(labels, batch_size=BATCH), batched(balancing(labels))
-    buffer = PrioritizedReplayBuffer(len(labels), {"label": {"dtype": np.int32}})
-    buffer.add(label=labels, priorities=1 / np.bincount(labels)[labels])
+    rows = torch.arange(len(labels))
+    tree, storage = PrioritizedSampler(len(labels), alpha=1, beta=1), TensorStorage(rows)
+    tree.update_priority(rows, torch.from_numpy(1 / np.bincount(labels)[labels]).float())
 
     def ours(sampler):
         for _ in sampler:
@@ -144,14 +145,14 @@ def priority():
 
     def replay():
         for _ in range(len(sampler)):
-            buffer.update_priorities(buffer.sample(BATCH)["indexes"], losses.numpy())
+            tree.update_priority(tree.sample(storage, BATCH)[0], losses)
 
     focused = ls.ClassBalancedSampler(labels, batch_size=BATCH, focus=0.9)
     works = partial(ours, sampler), partial(drain, static), replay, partial(ours, focused)
     times = best_of(3, *works) / len(sampler)
-    versus("`focus`", "cpprb's sample and update", times[3], times[2], 2)
+    versus("`focus`", "TorchRL's `PrioritizedSampler`", times[3], times[2], 2)
     versus("priority", f"one static {WEIGHTED} draw", times[0], times[1], 1)
-    versus("priority", "cpprb's sample and update", times[0], times[2], 2)
+    versus("priority", "TorchRL's `PrioritizedSampler`", times[0], times[2], 2)
 
 
 def shapes():

@@ -1,6 +1,7 @@
 """A dataset, a model and a Trainer that record what training receives."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
 import socket
@@ -14,6 +15,9 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 import lightning_sampling as ls
+
+# Or each loader worker would import Lightning anew.
+multiprocessing.set_forkserver_preload(["__main__", "lightning_sampling.app.train", __name__])
 
 ROOT = Path(__file__).resolve().parents[1]
 LABELS = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [42, 14, 4]))

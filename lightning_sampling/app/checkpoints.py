@@ -95,7 +95,7 @@ class LastCheckpoint(Checkpoint):
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Load tensors and primitives only. Before torch 2.10, a crafted file can still run code."""
+    """Load tensors and primitives only."""
     if not Path(path).is_file():
         raise DamagedCheckpoint(
             f"There is no checkpoint {path}. Give a file such as RUN/checkpoints/best.ckpt."

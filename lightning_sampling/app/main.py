@@ -1,6 +1,7 @@
 """The entry point of `train.py` and `lightning-sampling`. It imports torch only to run a job."""
 
 import argparse
+import multiprocessing
 import sys
 from pathlib import Path
 from unittest import mock
@@ -33,9 +34,11 @@ def _job(config: DictConfig) -> float | None:
 
 
 def main() -> None:
-    # Hydra 1.3 gives argparse a lazy help text, which Python 3.14 refuses to check.
+    # Or each loader worker, in each epoch, would spend seconds importing torch and Lightning.
+    multiprocessing.set_forkserver_preload(["__main__", "lightning_sampling.app.train"])
+    # Hydra 1.3 gives argparse a lazy help text, which argparse's check refuses.
     with (
-        mock.patch.object(argparse.ArgumentParser, "_check_help", create=True),
+        mock.patch.object(argparse.ArgumentParser, "_check_help"),
         mock.patch.object(sys, "argv", [sys.argv[0], *map(quoted, sys.argv[1:])]),
     ):
         _job()

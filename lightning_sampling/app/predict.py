@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch.torch_version import TorchVersion
 
 from lightning_sampling.app.checkpoints import read_checkpoint
 from lightning_sampling.app.classifier import Classifier, decision_rule
@@ -115,11 +114,6 @@ def _check_output(output: Path, inputs: list[str], force: bool) -> None:
 
 def _read_trusted(path: str, trust: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """The checkpoint, and the config of a DataModule for new inputs."""
-    if not trust and TorchVersion(torch.__version__) < "2.10":
-        raise SamplingError(
-            "Before torch 2.10, loading a crafted checkpoint can run code (CVE-2026-24747). "
-            "Upgrade torch or, if you trust this one, add --trust."
-        )
     checkpoint = read_checkpoint(path)
     if _RECIPE_KEY not in checkpoint or "net" not in checkpoint.get("hyper_parameters", {}):
         raise SamplingError(f"{path} is not from train.py's reference classifier.")

@@ -71,7 +71,9 @@ def _read_parts(parts: Sequence[Any], names: Sequence[Any], starts: Ints, indice
     try:
         return _merge(pieces, torch.from_numpy(order.argsort()))
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
-        forms = {_form(piece): names[part] for piece, part in zip(pieces, present, strict=True)}
+        forms = {
+            _form(piece): names[part] for piece, part in zip(pieces, present.tolist(), strict=True)
+        }
         if len(forms) == 1:
             raise
         found = " and ".join(f"{name!r} has {form}" for form, name in islice(forms.items(), 2))

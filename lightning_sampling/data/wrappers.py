@@ -112,7 +112,7 @@ def _check_map_style(name: object, part: Any) -> None:
 
 def _copies(factors: Floats, seed: int) -> Any:
     """Each index as many times as its factor, rounded up or down so that the total is kept."""
-    within_limit("samples", factors.sum(), "Lower the threshold.")
+    within_limit("samples", float(factors.sum()), "Lower the threshold.")
     order = shuffled_range(len(factors), derive_key(seed, "copies"))
     order = order[factors[order].argsort(kind="stable")]  # Keeps the total of each factor, too.
     counts = np.empty(len(factors), np.int64)

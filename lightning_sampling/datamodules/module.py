@@ -16,7 +16,7 @@ from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader, SamplingLoader
 from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, check_samplers_agree
-from lightning_sampling.integrations.lightning.trainers import is_running, rank_options
+from lightning_sampling.integrations.lightning.trainers import is_running, note_limits, rank_options
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import build_sampler
 from lightning_sampling.loading.loaders import OrderedLoader
@@ -106,6 +106,11 @@ class SamplingDataModule(LightningDataModule):
         """With several training sets, a DataModule for each."""
         self._built_for: object = None
         self._loaders: dict[str, list[Any]] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trainer":
+            note_limits(value)
+        super().__setattr__(name, value)
 
     def build_dataset(self, split: str) -> Any:
         """The dataset for "train", "val", "test" or "predict", or None. For subclasses."""

@@ -48,7 +48,8 @@ def occurrences(codes: Ints, counts: Ints) -> Ints:
 
 def starts_of(sizes: Ints) -> Ints:
     """Where each run begins when runs of these sizes are laid end to end."""
-    return np.cumsum(sizes, dtype=np.int64) - sizes
+    starts: Ints = np.cumsum(sizes, dtype=np.int64) - sizes
+    return starts
 
 
 def checksum(array: Array) -> str:

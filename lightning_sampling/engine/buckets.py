@@ -42,7 +42,8 @@ def _spread(drawn: Ints, owner: Ints, steps: int) -> Ints:
     span = (copies - 1) * gap
     start = np.clip(firsts + (copies - 1 - span) / 2, low, low + size - 1 - span)
     nth = np.arange(len(drawn)) - firsts.repeat(copies)
-    return drawn[np.argsort(start.repeat(copies) + nth * gap.repeat(copies), kind="stable")]
+    spread: Ints = drawn[np.argsort(start.repeat(copies) + nth * gap.repeat(copies), kind="stable")]
+    return spread
 
 
 @dataclass

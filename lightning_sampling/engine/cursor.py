@@ -1,11 +1,8 @@
 """The one position of a sampler."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 from lightning_sampling.errors import SamplingError
-
-T = TypeVar("T")
 
 
 class Cursor:
@@ -40,7 +37,7 @@ class Cursor:
             self.seek(self.epoch + (over or (broke_off and self._broke_off)), 0)
         self._pass_begun, self._epoch_named, self._broke_off = True, False, broke_off
 
-    def hand_out(self, batches: Iterable[T]) -> Iterator[T]:
+    def hand_out[T](self, batches: Iterable[T]) -> Iterator[T]:
         """Pass on the batches of the steps from here on."""
         for step, batch in enumerate(batches, self.step + 1):
             self._handed_out = step

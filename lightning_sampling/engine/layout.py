@@ -16,7 +16,8 @@ class Layout:
 
     def __init__(self, plan: BatchPlan, shape: Shape, until: Callable[[int, int], int]) -> None:
         self.plan, self._shape, self._until = plan, shape, until
-        self._epoch, self._steps, self._strata = -1, range(0), np.zeros((0, 0), np.int64)
+        self._epoch, self._steps = -1, range(0)
+        self._strata: Ints = np.zeros((0, 0), np.int64)
 
     def strata(self, epoch: int, start: int, stop: int) -> Ints:
         """A row for each step up to `stop`, or up to a change of the shares."""

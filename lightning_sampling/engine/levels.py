@@ -83,7 +83,7 @@ class Levels:
             if totals is None:
                 node, nth = _in_turn(level, node, nth, key)
             else:
-                first = level.starts.take(node)
+                first = level.starts[node]
                 node, nth = _by_weight(first, first + level.sizes.take(node), nth, totals, key)
         return node, nth
 

@@ -235,7 +235,8 @@ class SourcesPlan(EpochPlan):
 
     def used_before(self, epochs: Ints) -> Ints:
         if self._by_quota:
-            return epochs[:, None] * self._weights.astype(np.int64) + self._quotas.after(epochs)
+            whole: Ints = epochs[:, None] * self._weights.astype(np.int64)
+            return whole + self._quotas.after(epochs)
         return self._quotas.after(epochs * self.shape.steps)
 
     def lay_out(self, epoch: int) -> tuple[Demand, Fill]:

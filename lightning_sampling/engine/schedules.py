@@ -150,7 +150,8 @@ def staged_value(stages: Stages, epoch: int, epochs: int | None) -> Any:
 def needs_length(what: str) -> SamplingError:
     return SamplingError(
         f"{what} needs the length of the run: pass epochs=... to the sampler or to preview(), or "
-        "give the Trainer max_epochs or max_steps."
+        "give the Trainer max_epochs or max_steps. Outside our DataModules, max_epochs=1000 does "
+        "not count, since Lightning also fills that in for no limit."
     )
 
 

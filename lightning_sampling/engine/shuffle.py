@@ -148,7 +148,7 @@ def _offset(sizes: Array, keys: Array) -> Array:
     return offset
 
 
-def _rotate(values: Array, length: Array, noise: Array, multiplier: Array) -> Array:
+def _rotate(values: Array, length: Array, noise: Array, multiplier: np.uint32) -> Array:
     moved = _hash_below(length, noise, multiplier)
     moved += values
     # Unsigned subtraction wraps, so the smaller of the two is the remainder.
@@ -156,13 +156,13 @@ def _rotate(values: Array, length: Array, noise: Array, multiplier: Array) -> Ar
     return rotated
 
 
-def _rotate_back(values: Array, length: Array, noise: Array, multiplier: Array) -> Array:
+def _rotate_back(values: Array, length: Array, noise: Array, multiplier: np.uint32) -> Array:
     moved = values - _hash_below(length, noise, multiplier)
     rotated: Array = np.minimum(moved, moved + length, out=moved)
     return rotated
 
 
-def _hash_below(length: Array, noise: Array, multiplier: Array) -> Array:
+def _hash_below(length: Array, noise: Array, multiplier: np.uint32) -> Array:
     """Overwrite `noise` with a hash of it, below a length of at most 2**16."""
     noise *= multiplier
     noise ^= noise >> _FIFTEEN

@@ -116,7 +116,8 @@ def _answers(name: str, column: Labels) -> Array:
             f"The label column {name!r} holds {column.classes[answers.index(None)]!r}. With "
             "several label columns, each holds 1 or 0, or yes or no."
         )
-    return np.array(answers)[column.codes]
+    flags: Array = np.array(answers)[column.codes]
+    return flags
 
 
 def _refuse_joined(texts: Sequence[str], what: str) -> None:

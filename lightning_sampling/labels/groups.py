@@ -18,4 +18,5 @@ def aspect_ratio_groups(sizes: Any, boundaries: Sequence[float] = (1.0,)) -> Int
     pairs = np.asarray(sizes, np.float64)
     if pairs.shape[1:] != (2,) or not (pairs > 0).all():
         raise SamplingError("sizes must hold a positive (width, height) for each sample.")
-    return np.searchsorted(sorted(boundaries), pairs[:, 0] / pairs[:, 1])
+    groups: Ints = np.searchsorted(sorted(boundaries), pairs[:, 0] / pairs[:, 1])
+    return groups

@@ -121,7 +121,7 @@ def repeat_factors(
         np.maximum.at(factors, labels.rows[part], of_class.take(labels.tags.codes[part]))
     if one_of("unlabelled", unlabelled, ("keep", "class")) == "class":
         empty = count_codes(labels.rows, labels.size) == 0
-        factors[empty] = max(1, np.sqrt(rarity / max(empty.sum(), 1)))
+        factors[empty] = max(1, np.sqrt(rarity / max(int(empty.sum()), 1)))
     if one_of("rounding", rounding, ("stochastic", "ceil")) == "ceil":
         np.ceil(factors, out=factors)
     return factors

@@ -63,7 +63,7 @@ class Preview:
             )
         if getattr(sampler, "replacement", False):
             notes.append("Draws are independent, so seeing every sample takes longer than shown.")
-        notes += _option_notes(sampler, each.max() * len(sampler) * draws)
+        notes += _option_notes(sampler, float(each.max()) * len(sampler) * draws)
         return cls(
             type(sampler).__name__,
             sampler.epoch,
@@ -80,7 +80,8 @@ class Preview:
     @property
     def repeats(self) -> Floats:
         """How often an average member is drawn in the epoch."""
-        return self.shares * (self.steps * self.global_batch_size) / self.counts
+        repeats: Floats = self.shares * (self.steps * self.global_batch_size) / self.counts
+        return repeats
 
     @property
     def warnings(self) -> list[str]:

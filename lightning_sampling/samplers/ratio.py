@@ -117,7 +117,9 @@ class RatioSampler(ClassSampler):
         return Strata.from_codes(codes, len(self._weights))
 
     def _by_class(self, shares: Floats) -> Floats:
-        return (shares / self.strata.sizes).take(self._stratum_of_class) * self.class_counts
+        of_member = (shares / self.strata.sizes).take(self._stratum_of_class)
+        by_class: Floats = of_member * self.class_counts
+        return by_class
 
     def _steps_until(self, rule: str) -> int:
         whole, fraction = split_whole(self._weights, self.global_batch_size)

@@ -50,7 +50,7 @@ class SourceMix:
         if self._power is None:
             weights: Floats = staged_value(self._weights, epoch, epochs)
             return weights
-        relative = self._sizes / max(self._sizes.max(), 1)
+        relative = self._sizes / self._sizes.max(initial=1)
         return np.where(self._sizes > 0, relative ** self._power.at(epoch, epochs), 0)
 
     def __str__(self) -> str:

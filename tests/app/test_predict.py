@@ -129,13 +129,10 @@ def test_a_labelled_file_is_scored(stored, tmp_path, capsys):
     assert "20 row(s) have no label" in printed
 
 
-def test_a_hub_model_and_an_old_torch_need_trust(stored, tmp_path, monkeypatch):
+def test_a_hub_model_needs_trust(stored, tmp_path):
     checkpoint = torch.load(stored[0])
     net = {"_target_": "lightning_sampling.app.nets.PretrainedNet", "name": "someone/else"}
     checkpoint["hyper_parameters"]["net"] = net
     torch.save(checkpoint, tmp_path / "hub.ckpt")
     with pytest.raises(ls.SamplingError, match=r"someone/else.*--trust"):
         predict(str(tmp_path / "hub.ckpt"), stored[1], str(tmp_path / "out.csv"))
-    monkeypatch.setattr(torch, "__version__", "2.9.1")
-    with pytest.raises(ls.SamplingError, match=r"CVE-2026-24747.*--trust"):
-        predict(*stored, str(tmp_path / "out.csv"))

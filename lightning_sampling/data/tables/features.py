@@ -62,7 +62,8 @@ def _fill(matrix: Array, encodings: Sequence[Encoding], columns: Columns) -> Non
     width, starts = matrix.shape[1], starts_of(np.array([*map(_width, encodings)]))
     parts = chunks(len(matrix), max(4096, min(1 << 15, (1 << 20) // width)))
     tiles = [(part, matrix[part].reshape(width, -1)) for part in parts]
-    for at in np.argsort([columns.file.position(encoding["name"]) for encoding in encodings]):
+    positions = [columns.file.position(encoding["name"]) for encoding in encodings]
+    for at in np.argsort(positions).tolist():
         encoding, own = encodings[at], slice(starts[at], starts[at] + _width(encodings[at]))
         write = _write_categories if encoding["kind"] == "category" else _write_numbers
         if _width(encoding):

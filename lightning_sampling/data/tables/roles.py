@@ -92,7 +92,9 @@ def ties_of(tables: Tables, kinds: Mapping[str, str], ids: Sequence[str]) -> dic
 
     def column(name: str, rows: Ints) -> Array:
         if kinds[name] != "category":
-            return np.concatenate([each.numbers(name, kinds[name]) for each in tables.files])[rows]
+            parts = [each.numbers(name, kinds[name]) for each in tables.files]
+            numbers: Array = np.concatenate(parts)[rows]
+            return numbers
         found = tables.categories(name)  # What occurs once has no feature.
         return np.where(found.counts > 1, np.arange(len(found.counts)), -1)[found.codes[rows]]
 

@@ -1,7 +1,7 @@
 """The data-parallel ranks of a Trainer's strategy."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 from lightning.pytorch import Trainer
@@ -11,8 +11,6 @@ from lightning_sampling.errors import SamplingError
 from lightning_sampling.integrations.lightning.trainers import rank_options
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.state import differences
-
-T = TypeVar("T")
 
 
 def data_parallel_group(trainer: Trainer | None) -> Any:
@@ -27,7 +25,7 @@ def is_sharded(trainer: Trainer) -> bool:
     return isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy)
 
 
-def gather_objects(trainer: Trainer | None, value: T) -> list[T]:
+def gather_objects[T](trainer: Trainer | None, value: T) -> list[T]:
     """Every data-parallel rank's value, in rank order."""
     if rank_options(trainer)["num_replicas"] == 1 or not dist.is_initialized():
         return [value]

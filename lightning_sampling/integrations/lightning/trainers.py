@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakSet
 
 import torch
 from torch.utils.data import DataLoader
@@ -12,18 +13,17 @@ from torch.utils.data import DataLoader
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError, listing
-from lightning_sampling.integrations.lightning import private
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
+_FILLED_IN_EPOCHS = 1000
+_chose_as_many: WeakSet[Trainer] = WeakSet()
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def never_compiled(function: Function) -> Function:
+def never_compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """`torch.compiler.disable`, which has no types."""
     return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
@@ -137,7 +137,19 @@ def run_length(trainer: Trainer | None, steps_per_epoch: int, optimisers: float 
     limits = trainer.limit_train_batches, trainer.accumulate_grad_batches
     optimisers = optimisers or len(trainer.optimizers) or 1
     max_steps = math.ceil(trainer.max_steps / optimisers) if trainer.max_steps > 0 else -1
-    return length_under(private.chosen_max_epochs(trainer), max_steps, steps_per_epoch, *limits)
+    return length_under(_chosen_max_epochs(trainer), max_steps, steps_per_epoch, *limits)
+
+
+def note_limits(trainer: Trainer | None) -> None:
+    """A fit fills in a missing `max_epochs` before any hook, so only an earlier look can tell."""
+    if trainer and trainer.lightning_module is None and trainer.max_epochs == _FILLED_IN_EPOCHS:
+        _chose_as_many.add(trainer)
+
+
+def _chosen_max_epochs(trainer: Trainer) -> int | None:
+    """None if it may be the number that Lightning fills in when there is no limit."""
+    is_chosen = trainer.max_steps != -1 or trainer in _chose_as_many
+    return trainer.max_epochs if is_chosen or trainer.max_epochs != _FILLED_IN_EPOCHS else None
 
 
 def on_device(values: Array, trainer: Trainer) -> torch.Tensor:

@@ -290,15 +290,6 @@ def resume(folder, name, checkpoint, workers):
     record(name, data, None, checkpoint, [saver], max_epochs=3, limit_val_batches=0)
 
 
-def persistent_workers(folder, fits):
-    for _ in range(int(fits)):
-        options = {"num_workers": 2, "prefetch_factor": 1, "persistent_workers": True}
-        record(
-            "persistent",
-            data_module(global_batch_size=12, multiprocessing_context="fork", **options),
-        )
-
-
 class Collecting(Dataset):
     def __len__(self):
         return 2

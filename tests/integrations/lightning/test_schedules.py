@@ -9,6 +9,7 @@ from lightning.pytorch import seed_everything
 
 import lightning_sampling as ls
 from tests.helpers import (
+    SAMPLERS,
     Recorder,
     SaveEverywhere,
     check_every_resume,
@@ -46,6 +47,12 @@ def test_a_bare_trainer_has_no_length_but_a_chosen_thousand_has():
     assert data.sampler.epochs == 1000
     fit(data := switching(ls.ClassPrioritySampler, mix=None), Stopping(), max_epochs=None)
     assert data.sampler.prior_probabilities().tolist() == [0.5, 0.5]
+
+
+def test_a_thousand_epochs_are_refused_where_they_may_be_lightnings_own():
+    loader = ls.SamplingLoader(numbered(), SAMPLERS["progressive"], batch_size=6)
+    with pytest.raises(ls.SamplingError, match=r"pass epochs=.*max_epochs=1000 does not count"):
+        fit(loader, max_epochs=1000)
 
 
 class Adversarial(Recorder):

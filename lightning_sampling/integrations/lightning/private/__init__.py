@@ -59,15 +59,6 @@ def with_batch_indices(sampler: EvaluationSampler) -> Any:
     return wrapper
 
 
-def chosen_max_epochs(trainer: Any) -> int | None:
-    """None for the 1,000 that Lightning fills in, which is that very object in its code."""
-    from lightning.pytorch.loops.utilities import _parse_loop_limits
-
-    epochs: int | None = trainer.max_epochs
-    is_filled_in = any(epochs is value for value in _parse_loop_limits.__code__.co_consts)
-    return None if is_filled_in and epochs == 1000 else epochs
-
-
 def is_reloading(trainer: Any) -> bool:
     """Whether the fit loop is due to ask for a new training loader."""
     return trainer.state.fn == "fit" and bool(trainer.fit_loop._should_reload_train_dl)
