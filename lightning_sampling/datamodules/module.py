@@ -108,7 +108,7 @@ class SamplingDataModule(LightningDataModule):
         self._loaders: dict[str, list[Any]] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "trainer":
+        if name == "trainer" and getattr(value, "datamodule", None) is self:
             note_limits(value)
         super().__setattr__(name, value)
 

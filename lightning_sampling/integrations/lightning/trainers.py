@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.utils.data import DataLoader
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 _FILLED_IN_EPOCHS = 1000
-_chose_as_many: WeakSet[Trainer] = WeakSet()
+_given_epochs: WeakKeyDictionary[Trainer, int | None] = WeakKeyDictionary()
 
 
 def never_compiled[Function: Callable[..., Any]](function: Function) -> Function:
@@ -140,15 +140,14 @@ def run_length(trainer: Trainer | None, steps_per_epoch: int, optimisers: float 
     return length_under(_chosen_max_epochs(trainer), max_steps, steps_per_epoch, *limits)
 
 
-def note_limits(trainer: Trainer | None) -> None:
+def note_limits(trainer: Trainer) -> None:
     """A fit fills in a missing `max_epochs` before any hook, so only an earlier look can tell."""
-    if trainer and trainer.lightning_module is None and trainer.max_epochs == _FILLED_IN_EPOCHS:
-        _chose_as_many.add(trainer)
+    _given_epochs.setdefault(trainer, trainer.max_epochs)
 
 
 def _chosen_max_epochs(trainer: Trainer) -> int | None:
     """None if it may be the number that Lightning fills in when there is no limit."""
-    is_chosen = trainer.max_steps != -1 or trainer in _chose_as_many
+    is_chosen = trainer.max_steps != -1 or _given_epochs.get(trainer) is not None
     return trainer.max_epochs if is_chosen or trainer.max_epochs != _FILLED_IN_EPOCHS else None
 
 

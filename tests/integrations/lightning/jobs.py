@@ -274,7 +274,7 @@ def model_parallel(folder):
 
 def launched(folder, strategy):
     data = data_module(
-        global_batch_size=12, num_workers=2, prefetch_factor=1, persistent_workers=True
+        global_batch_size=12, num_workers=1, prefetch_factor=2, persistent_workers=True
     )
     record("workers", data, strategy=strategy, limit_val_batches=0)
     record("plain", data_module(global_batch_size=12), strategy=strategy)
@@ -285,7 +285,8 @@ def two_nodes(folder):
 
 
 def resume(folder, name, checkpoint, workers):
-    data = data_module(global_batch_size=12, num_workers=int(workers), prefetch_factor=1)
+    options = {"num_workers": int(workers), "multiprocessing_context": "fork"}
+    data = data_module(global_batch_size=12, prefetch_factor=1, **options)
     saver = SaveEverywhere(Path(folder, name), ["batch_end"])
     record(name, data, None, checkpoint, [saver], max_epochs=3, limit_val_batches=0)
 
