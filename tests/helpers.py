@@ -17,7 +17,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 import lightning_sampling as ls
 
 # Or each loader worker would import Lightning anew.
-multiprocessing.set_forkserver_preload(["__main__", "lightning_sampling.app.train", __name__])
+multiprocessing.set_forkserver_preload(
+    ["__main__", __name__, "lightning_sampling.datamodules.module"]
+)
 
 ROOT = Path(__file__).resolve().parents[1]
 LABELS = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [42, 14, 4]))

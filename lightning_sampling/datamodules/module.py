@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import Dataset, Subset
 
 from lightning_sampling.data.wrappers import ConcatDataset
@@ -13,10 +11,16 @@ from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError, listing, whole_number
 from lightning_sampling.integrations.lightning import private
+from lightning_sampling.integrations.lightning.bases import DataModule, check_package, default_hook
 from lightning_sampling.integrations.lightning.callback import SamplingCallback
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader, SamplingLoader
 from lightning_sampling.integrations.lightning.ranks import check_ranks_agree, check_samplers_agree
-from lightning_sampling.integrations.lightning.trainers import is_running, note_limits, rank_options
+from lightning_sampling.integrations.lightning.trainers import (
+    is_running,
+    lightning_of,
+    note_max_epochs,
+    rank_options,
+)
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import build_sampler
 from lightning_sampling.loading.loaders import OrderedLoader
@@ -43,11 +47,12 @@ class _OnlyWithValidation:
         self._hook = hook
 
     def __get__(self, data: "SamplingDataModule | None", owner: type) -> Any:
-        has_set = data is None or data.may_validate()
-        return (self._hook if has_set else LightningDataModule.val_dataloader).__get__(data, owner)
+        if data is None or data.may_validate():
+            return self._hook.__get__(data, owner)
+        return default_hook("val_dataloader", data, owner)
 
 
-class SamplingDataModule(LightningDataModule):
+class SamplingDataModule(DataModule):
     """Wraps datasets, and samples the training set correctly under a default Trainer.
 
     Args:
@@ -109,7 +114,8 @@ class SamplingDataModule(LightningDataModule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainer" and getattr(value, "datamodule", None) is self:
-            note_limits(value)
+            check_package(value)
+            note_max_epochs(value)
         super().__setattr__(name, value)
 
     def build_dataset(self, split: str) -> Any:
@@ -275,8 +281,10 @@ class SamplingDataModule(LightningDataModule):
         if kind.build_dataset is ours.build_dataset:
             return self._given["val"] is not None
         # Lightning asks before set-up, only to warn if the model and the data disagree.
-        model = self.trainer and self.trainer.lightning_module
-        return model is None or is_overridden("validation_step", model)
+        if self.trainer is None or (model := self.trainer.lightning_module) is None:
+            return True
+        helpers = lightning_of(self.trainer, "utilities.model_helpers")
+        return bool(helpers.is_overridden("validation_step", model))
 
     def _training_set(self) -> Any:
         if (dataset := self.dataset("train")) is None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.trainers import (
     current_batch,
     never_compiled,

@@ -6,13 +6,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.integrations.lightning import private
+from lightning_sampling.integrations.lightning.bases import (
+    Callback,
+    LightningModule,
+    Trainer,
+    check_package,
+)
 from lightning_sampling.integrations.lightning.data_state import (
     CHECKPOINT_KEY,
     restore_data,
@@ -66,6 +70,7 @@ class SamplingCallback(Callback):
     @classmethod
     def attach(cls, trainer: Trainer) -> None:
         """Put the callback first: a checkpoint callback ahead of it would save a stale sampler."""
+        check_package(trainer)
         if private.is_tuning(trainer):
             return
         callbacks: list[Callback] = vars(trainer)["callbacks"]
@@ -85,13 +90,13 @@ class SamplingCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._saw_setup = True
-        if stage == TrainerFn.FITTING:
+        if stage == "fit":
             self._saved = None
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if trainer.state.fn == TrainerFn.FITTING:
+        if trainer.state.fn == "fit":
             self._saved = checkpoint.get(CHECKPOINT_KEY)
         fit_loop.drop_empty_loader_states(checkpoint)
         restore_data(datamodule_of(trainer), checkpoint)
@@ -114,7 +119,7 @@ class SamplingCallback(Callback):
 
     def _catch_up(self, trainer: Trainer) -> None:
         """A loader may attach this callback after Lightning has read the checkpoint."""
-        if not self._saw_setup and trainer.state.fn == TrainerFn.FITTING:
+        if not self._saw_setup and trainer.state.fn == "fit":
             self._saw_setup = True
             if trainer.ckpt_path and (trainer.global_step or private.batches_done(trainer)):
                 # Lightning has just loaded this very file, as safely as the user asked it to.
@@ -256,7 +261,7 @@ class SamplingCallback(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_test_start(trainer, pl_module)
-        if trainer.state.fn != TrainerFn.FITTING:
+        if trainer.state.fn != "fit":
             return
         samplers: list[Any] = list(self.samplers.values())
         if trainer.sanity_checking:  # It only tests what is reported.
@@ -295,7 +300,7 @@ class SamplingCallback(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         validation, self._validation = self._validation, []
-        if trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._progress.owe(trainer, "step end")
             for losses in () if private.is_parting_validation(trainer) else validation:
                 losses.report()

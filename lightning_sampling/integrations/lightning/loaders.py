@@ -32,7 +32,7 @@ from lightning_sampling.samplers.evaluation import EvaluationSampler
 from lightning_sampling.samplers.state import upgraded
 
 if TYPE_CHECKING:
-    from lightning.pytorch import Trainer
+    from lightning_sampling.integrations.lightning.bases import Trainer
 
 
 class SamplingLoader(BatchLoader):
@@ -190,7 +190,7 @@ class EvaluationLoader(OrderedLoader):
         if trainer is not None:
             _attach_callback(trainer)
             if trainer.predicting:
-                self.batch_sampler = private.with_batch_indices(sampler)
+                self.batch_sampler = private.with_batch_indices(trainer, sampler)
 
     @cached_property
     def data(self) -> Any:

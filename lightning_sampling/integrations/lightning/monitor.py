@@ -3,10 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-
 from lightning_sampling.engine.arrays import Array
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.bases import Callback, LightningModule, Trainer
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.reported import offered_losses
 from lightning_sampling.integrations.lightning.trainers import (

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from lightning.pytorch import Trainer
 
 from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
 from lightning_sampling.integrations.lightning.trainers import (
     current_batch,

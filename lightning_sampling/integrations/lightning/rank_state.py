@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from lightning.pytorch import Trainer
-from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.private import logged
-from lightning_sampling.integrations.lightning.ranks import gather_objects, is_sharded
+from lightning_sampling.integrations.lightning.ranks import gather_objects, has_strategy, is_sharded
 
 
 def generator_states(trainer: Trainer) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def restore_ranks(trainer: Trainer, ranks: list[Any], is_mid_epoch: bool) -> Non
 
 def save_gradients(trainer: Trainer, together: bool) -> dict[str, torch.Tensor]:
     """Those of an unfinished accumulation. The next step averages them over the ranks anyway."""
-    is_plain = isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy)
+    is_plain = has_strategy(trainer, "SingleDeviceStrategy", "DDPStrategy")
     if not is_plain or is_sharded(trainer) or (trainer.world_size > 1 and not together):
         return {}
     parameters = dict(trainer.lightning_module.named_parameters())

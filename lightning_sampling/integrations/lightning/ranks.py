@@ -4,25 +4,30 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch.distributed as dist
-from lightning.pytorch import Trainer
-from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.integrations.lightning.trainers import rank_options
+from lightning_sampling.integrations.lightning.bases import Trainer
+from lightning_sampling.integrations.lightning.trainers import lightning_of, rank_options
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.state import differences
 
 
+def has_strategy(trainer: Trainer, *names: str) -> bool:
+    strategies = lightning_of(trainer, "strategies")
+    return any(isinstance(trainer.strategy, getattr(strategies, name)) for name in names)
+
+
 def data_parallel_group(trainer: Trainer | None) -> Any:
     """Tensor-parallel peers see the same batch, and must not be counted twice."""
-    if trainer is not None and isinstance(trainer.strategy, ModelParallelStrategy):
-        return trainer.strategy.device_mesh["data_parallel"].get_group()
+    if trainer is not None and has_strategy(trainer, "ModelParallelStrategy"):
+        strategy: Any = trainer.strategy
+        return strategy.device_mesh["data_parallel"].get_group()
     return None
 
 
 def is_sharded(trainer: Trainer) -> bool:
     """Whether every forward pass needs all ranks."""
-    return isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy)
+    return has_strategy(trainer, "DeepSpeedStrategy", "FSDPStrategy", "ModelParallelStrategy")
 
 
 def gather_objects[T](trainer: Trainer | None, value: T) -> list[T]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.feedback.protocol import Feedback
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.loaders import EvaluationLoader
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.trainers import (

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from lightning.pytorch import Trainer
 from torch.nn.parameter import is_lazy
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.integrations.lightning import rank_state
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.loaders import SamplingLoader
 from lightning_sampling.integrations.lightning.private import fit_loop, logged
 from lightning_sampling.integrations.lightning.private.fit_loop import Owed

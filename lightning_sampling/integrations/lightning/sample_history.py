@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.trainer.states import TrainerFn
 
 from lightning_sampling.engine.arrays import CHUNK, Ints
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.lightning.bases import Callback, LightningModule, Trainer
 from lightning_sampling.integrations.lightning.private import fit_loop
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.reported import offered_losses
@@ -61,7 +60,7 @@ class SampleHistory(Callback):
         return self._log
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == TrainerFn.FITTING and not trainer.global_step:
+        if stage == "fit" and not trainer.global_step:
             self.losses, self._waiting, self._rows = SampleLosses(0), [], None
             self._sampler = None
             self._rewind_to, self._must_rewind = None, True
@@ -70,7 +69,7 @@ class SampleHistory(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         saved = checkpoint.get(LOSSES_KEY, {}).get(self._key)
-        if saved is not None and trainer.state.fn == TrainerFn.FITTING:
+        if saved is not None and trainer.state.fn == "fit":
             self.losses.load_state_dict(saved["losses"])
             self._rewind_to, self._must_rewind = saved["log"], True
             self._rows = from_stored(saved["rows"])

@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lightning.pytorch import Trainer
-
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.length import RunLength
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.integrations.lightning import private
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.ranks import check_samplers_agree
 from lightning_sampling.integrations.lightning.resuming import hand_over
 from lightning_sampling.integrations.lightning.trainers import run_length

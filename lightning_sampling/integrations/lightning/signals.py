@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch import Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.private.fit_loop import (
     requeue_signal,
     restores_signal_handlers,
 )
+from lightning_sampling.integrations.lightning.trainers import lightning_of
 
 
 class HeldSignals:
@@ -46,7 +46,7 @@ class HeldSignals:
             if handler := self._handlers.get(number):
                 handler(number, None)
             if self._trainer.received_sigterm:
-                raise SIGTERMException
+                raise lightning_of(self._trainer, "utilities.exceptions").SIGTERMException
             self.is_delivering = False
         for number in set() if self.has_any else self._received.copy():
             self._received.discard(number)

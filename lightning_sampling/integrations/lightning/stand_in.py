@@ -22,6 +22,8 @@ _LIBRARIES = {
     "torch",
     "numpy",
     "lightning",
+    "lightning_fabric",
+    "pytorch_lightning",
     "tqdm",
     "rich",
     "deepspeed",

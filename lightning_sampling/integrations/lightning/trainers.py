@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
@@ -17,8 +18,9 @@ from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 
 if TYPE_CHECKING:
-    from lightning.pytorch import Trainer
+    from lightning_sampling.integrations.lightning.bases import Trainer
 
+PACKAGES = "lightning.pytorch", "pytorch_lightning"
 _FILLED_IN_EPOCHS = 1000
 _given_epochs: WeakKeyDictionary[Trainer, int | None] = WeakKeyDictionary()
 
@@ -26,6 +28,12 @@ _given_epochs: WeakKeyDictionary[Trainer, int | None] = WeakKeyDictionary()
 def never_compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """`torch.compiler.disable`, which has no types."""
     return cast(Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
+
+
+def lightning_of(trainer: Trainer, module: str = "") -> Any:
+    """The package that the Trainer is of, or one of its modules."""
+    package = type(trainer.fit_loop).__module__.partition(".loops")[0]
+    return import_module(f"{package}.{module}" if module else package)
 
 
 def is_running(trainer: Trainer | None) -> bool:
@@ -57,24 +65,23 @@ def check_rank(sampler: GlobalBatchSampler | EvaluationSampler, trainer: Trainer
 
 
 def training_loaders(trainer: Trainer) -> list[Any]:
-    return _flattened(trainer.train_dataloader)
+    return _flattened(trainer, trainer.train_dataloader)
 
 
 def evaluation_loaders(trainer: Trainer) -> list[Any]:
     """Those of the loop that is running."""
     if trainer.predicting:
-        return _flattened(trainer.predict_dataloaders)
+        return _flattened(trainer, trainer.predict_dataloaders)
     if trainer.testing:
-        return _flattened(trainer.test_dataloaders)
-    return _flattened(trainer.val_dataloaders)
+        return _flattened(trainer, trainer.test_dataloaders)
+    return _flattened(trainer, trainer.val_dataloaders)
 
 
-def _flattened(loaders: Any) -> list[Any]:
-    from lightning.pytorch.utilities import CombinedLoader
-
+def _flattened(trainer: Trainer, loaders: Any) -> list[Any]:
     if hasattr(loaders, "batch_sampler"):  # It is asked at every step.
         return [loaders]
-    return [] if loaders is None else CombinedLoader(loaders).flattened
+    combined = lightning_of(trainer, "utilities").CombinedLoader
+    return [] if loaders is None else combined(loaders).flattened
 
 
 def training_sampler(trainer: Trainer) -> GlobalBatchSampler | None:
@@ -140,7 +147,7 @@ def run_length(trainer: Trainer | None, steps_per_epoch: int, optimisers: float 
     return length_under(_chosen_max_epochs(trainer), max_steps, steps_per_epoch, *limits)
 
 
-def note_limits(trainer: Trainer) -> None:
+def note_max_epochs(trainer: Trainer) -> None:
     """A fit fills in a missing `max_epochs` before any hook, so only an earlier look can tell."""
     _given_epochs.setdefault(trainer, trainer.max_epochs)
 

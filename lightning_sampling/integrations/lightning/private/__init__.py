@@ -7,6 +7,7 @@ import inspect
 import traceback
 from typing import Any, NamedTuple
 
+from lightning_sampling.integrations.lightning.trainers import PACKAGES, lightning_of
 from lightning_sampling.samplers.evaluation import EvaluationSampler
 
 
@@ -23,7 +24,7 @@ def current_fetch() -> Fetch | None:
     fetching = False
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         package, _, module = frame.f_globals.get("__name__", "").rpartition(".")
-        if package == "lightning.pytorch.loops":
+        if package.endswith(".loops") and package.removesuffix(".loops") in PACKAGES:
             if fetching and module.endswith("_loop"):
                 for_training = module in ("fit_loop", "training_epoch_loop")
                 return Fetch(frame.f_locals["self"].trainer, for_training)
@@ -50,11 +51,9 @@ def is_parting_validation(trainer: Any) -> bool:
     return bool((step + 1) % every)
 
 
-def with_batch_indices(sampler: EvaluationSampler) -> Any:
+def with_batch_indices(trainer: Any, sampler: EvaluationSampler) -> Any:
     """The `batch_sampler` from which a `BasePredictionWriter` reads each batch's indices."""
-    from lightning.pytorch.overrides.distributed import _IndexBatchSamplerWrapper
-
-    wrapper: Any = _IndexBatchSamplerWrapper(sampler)
+    wrapper = lightning_of(trainer, "overrides.distributed")._IndexBatchSamplerWrapper(sampler)
     wrapper.seen_batch_indices = sampler
     return wrapper
 
@@ -70,8 +69,7 @@ def combination_mode(trainer: Any) -> str:
 
 def combined_length(trainer: Any) -> int | None:
     """The steps of an epoch over all training loaders, before any limit, if all have a length."""
-    from lightning.fabric.utilities.data import sized_len
-
+    sized_len = lightning_of(trainer, "utilities.data").sized_len
     lengths: list[Any] = list(map(sized_len, trainer.fit_loop._combined_loader.flattened))
     if None in lengths:
         return None

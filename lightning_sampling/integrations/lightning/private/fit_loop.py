@@ -10,17 +10,13 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from lightning.pytorch.callbacks import (
-    GradientAccumulationScheduler,
-    ProgressBar,
-    StochasticWeightAveraging,
-)
+from lightning_sampling.integrations.lightning.trainers import lightning_of
 
 Owed = Literal["nothing", "validation", "step end", "epoch end"]
 
 _STAGES = ("ready", "started", "processed", "completed")
 # These set an epoch up in a hook that a resume in mid-epoch skips, and may run it twice.
-_SET_UP_EACH_EPOCH = (GradientAccumulationScheduler, ProgressBar, StochasticWeightAveraging)
+_SET_UP_EACH_EPOCH = "GradientAccumulationScheduler", "ProgressBar", "StochasticWeightAveraging"
 
 
 class Position(NamedTuple):
@@ -120,10 +116,11 @@ def rejoin_epoch(trainer: Any, owed: Owed) -> None:
     loop._skip_next_val = owed == "step end"
     # Or the next `self.log` would take this for a new epoch, and reset its means.
     trainer._logger_connector._first_loop_iter = False
-    averages = any(isinstance(each, StochasticWeightAveraging) for each in trainer.callbacks)
+    kinds = lightning_of(trainer, "callbacks")
+    averages = any(isinstance(each, kinds.StochasticWeightAveraging) for each in trainer.callbacks)
     kept = [buffer.clone() for buffer in model.buffers()] if averages else []
     for callback in trainer.callbacks:
-        if isinstance(callback, _SET_UP_EACH_EPOCH):
+        if any(isinstance(callback, getattr(kinds, name)) for name in _SET_UP_EACH_EPOCH):
             callback.on_train_epoch_start(trainer, model)
     for buffer, value in zip(model.buffers(), kept, strict=False):
         buffer.copy_(value)  # In its last epoch, SWA resets BatchNorm's.

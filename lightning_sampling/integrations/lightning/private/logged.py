@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from lightning.fabric.utilities import move_data_to_device
+from lightning_utilities.core.apply_func import apply_to_collection
 from torchmetrics import Metric
 
 _FLAGS = "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx"
@@ -18,7 +18,7 @@ def latest_metrics(trainer: Any, compute: bool) -> dict[str, torch.Tensor]:
 
 def restore_latest_metrics(trainer: Any, metrics: dict[str, torch.Tensor]) -> None:
     device = trainer.strategy.root_device
-    trainer._logger_connector._callback_metrics.update(move_data_to_device(metrics, device))
+    trainer._logger_connector._callback_metrics.update(_moved(metrics, device))
 
 
 def training_sums(trainer: Any) -> list[dict[str, Any]]:
@@ -43,8 +43,7 @@ def _saved(result: Any) -> dict[str, Any]:
     return {
         "call": call | {"reduce_fx": _REDUCTIONS.get(meta.reduce_fx, "mean")},
         "states": [
-            (move_data_to_device(part.metric_state, "cpu"), part.update_count)
-            for part in _with_parts(metric)
+            (_moved(part.metric_state, "cpu"), part.update_count) for part in _with_parts(metric)
         ],
     }
 
@@ -64,10 +63,14 @@ def restore_training_sums(trainer: Any, saved: list[dict[str, Any]]) -> None:
         result = results[f"{call['fx']}.{call['name']}"]
         result._forward_cache, metric = None, value if isinstance(value, Metric) else result
         for part, (state, updates) in zip(_with_parts(metric), entry["states"], strict=True):
-            vars(part).update(move_data_to_device(state, device), _update_count=updates)
+            vars(part).update(_moved(state, device), _update_count=updates)
 
 
 def validation_steps(trainer: Any) -> dict[int, int]:
     """By loader, the step under which its next `on_step` value is logged. It may be changed."""
     steps: dict[int, int] = trainer.fit_loop.epoch_loop.val_loop._seen_batches_per_dataloader
     return steps
+
+
+def _moved(values: Any, device: torch.device | str) -> Any:
+    return apply_to_collection(values, torch.Tensor, torch.Tensor.to, device)
