@@ -43,6 +43,7 @@ from .integrations.lightning.ranks import gather_predictions as gather_predictio
 from .integrations.lightning.sample_history import SampleHistory as SampleHistory
 from .labels.finding import cross_labels as cross_labels, find_labels as find_labels
 from .labels.groups import aspect_ratio_groups as aspect_ratio_groups
+from .loading.naming import SamplerLike as SamplerLike
 from .reporting.draw_log import DrawLog as DrawLog
 from .reporting.preview import Preview as Preview
 from .reporting.sample_losses import SampleLosses as SampleLosses

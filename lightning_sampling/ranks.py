@@ -1,5 +1,6 @@
 """Which of the data-parallel processes this one is."""
 
+import sys
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +19,16 @@ def from_rank_zero(value: int, replicas: int) -> int:
     if is_distributed() and dist.get_world_size() == replicas:
         dist.broadcast_object_list(shared)
     return shared[0]
+
+
+def refuse_accelerate() -> None:
+    """For a sampler's methods. Accelerate offers no hook, so only their caller can tell."""
+    if sys._getframe(2).f_globals.get("__name__") == "accelerate.data_loader":
+        raise SamplingError(
+            "Accelerate would shard this sampler a second time, and lose its position. In place "
+            "of the DataLoader, use SamplingLoader or EvaluationLoader, which need no prepare() "
+            "and no skip_first_batches(), and move each batch to accelerator.device."
+        )
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def make_trainer(**options):
 
 def fit(data, model=None, ckpt_path=None, **options):
     model = model or Recorder()
-    make_trainer(**options).fit(model, data, ckpt_path=ckpt_path, weights_only=True)
+    make_trainer(**options).fit(model, data, ckpt_path=ckpt_path)
     return model.batches
 
 

@@ -23,10 +23,11 @@ def test_samplers_and_loaders_need_no_lightning():
 
 
 LAYERS = [
-    "app", "datamodules", "integrations", "reporting", "loading", "samplers", "feedback", "data",
-    "labels", "engine", "ranks", "errors",
+    "app", "transformers", "datamodules", "integrations", "reporting", "loading", "samplers",
+    "feedback", "data", "labels", "engine", "ranks", "errors",
 ]  # fmt: skip
-LOWEST_USER = {"hydra": "app", "omegaconf": "app", "lightning": "integrations"}
+LOWEST_USER = dict.fromkeys(["hydra", "omegaconf"], "app")
+LOWEST_USER |= dict.fromkeys(["lightning", "accelerate"], "integrations")
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -1,5 +1,6 @@
 # All classes equally.
 _target_: lightning_sampling.ClassBalancedSampler
+_partial_: true
 power: 0
 mix: 1
 samples_per_class: 1

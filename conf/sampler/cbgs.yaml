@@ -1,5 +1,6 @@
 # An equal part of the epoch for each class, in multi-label data.
 _target_: lightning_sampling.CBGSSampler
+_partial_: true
 groups: false
 adapt: 0  # how strongly shares follow losses; 1 is in proportion
 adapt_source: train

@@ -1,5 +1,6 @@
 # A quota from each source. To use weights or power, set samples_per_subset to null.
 _target_: lightning_sampling.ConcatSampler
+_partial_: true
 samples_per_subset: 50
 weights: null
 power: null

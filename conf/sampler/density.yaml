@@ -1,5 +1,6 @@
 # Rare values of a continuous target more often.
 _target_: lightning_sampling.WeightedSampler.inverse_density
+_partial_: true
 power: 0.5
 bandwidth: null
 max_ratio: 100

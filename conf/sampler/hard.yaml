@@ -1,5 +1,6 @@
 # All classes equally, and within each, mostly the samples that the model finds hard.
 _target_: lightning_sampling.ClassBalancedSampler
+_partial_: true
 power: 0
 mix: 1
 focus: 0.9

@@ -1,5 +1,6 @@
 # Batches of P classes with K samples each, for metric learning.
 _target_: lightning_sampling.ClassBalancedSampler
+_partial_: true
 samples_per_class: 4
 focus: 0  # the part of the draws that favours hard samples
 steps_per_epoch: null

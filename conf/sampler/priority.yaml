@@ -1,6 +1,7 @@
 # All classes equally, times how hard the model finds each. Chosen on Fashion-MNIST's validation
 # set. The class itself defaults to a linear mix, add, and an alpha of 1.
 _target_: lightning_sampling.ClassPrioritySampler
+_partial_: true
 power: 0
 mix: 1
 combine: multiply

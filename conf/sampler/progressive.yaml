@@ -1,5 +1,6 @@
 # From natural to balanced over the run.
 _target_: lightning_sampling.ClassBalancedSampler
+_partial_: true
 power: 0
 mix: linear
 focus: 0  # the part of the draws that favours hard samples

@@ -1,5 +1,6 @@
 # So many samples of label 0 for each other sample. A mapping gives any classes any shares.
 _target_: lightning_sampling.RatioSampler
+_partial_: true
 ratio: 1
 focus: 0  # the part of the draws that favours hard samples
 steps_per_epoch: null

@@ -1,5 +1,6 @@
 # Repeat the samples that contain a class rarer than the threshold.
 _target_: lightning_sampling.RepeatFactorSampler
+_partial_: true
 threshold: 0.1
 rounding: stochastic
 unlabelled: keep

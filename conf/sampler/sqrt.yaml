@@ -1,5 +1,6 @@
 # Classes by the square root of their size.
 _target_: lightning_sampling.ClassBalancedSampler
+_partial_: true
 power: 0.5
 mix: 1
 focus: 0  # the part of the draws that favours hard samples

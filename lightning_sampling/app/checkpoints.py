@@ -31,6 +31,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         with replacing(Path(path)) as file:
             file.write(contents.getbuffer())
 
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        """Lightning 2.5 would run any code that the file holds."""
+        return read_checkpoint(path)
+
 
 class BestCheckpoint(ModelCheckpoint):
     """Keeps the lowest error or loss, or else the highest score. Of equals it keeps the latest,

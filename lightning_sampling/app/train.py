@@ -34,9 +34,9 @@ from lightning_sampling.app.summary import with_interval
 from lightning_sampling.datamodules.module import SamplingDataModule
 from lightning_sampling.datamodules.splitting import SplitDataModule
 from lightning_sampling.datamodules.table import TableDataModule
+from lightning_sampling.engine.length import length_under
 from lightning_sampling.errors import SamplingError, listed, whole_number
 from lightning_sampling.integrations.lightning.data_state import restore_data
-from lightning_sampling.integrations.lightning.trainers import length_under
 from lightning_sampling.reporting.draw_log import DrawLog
 
 _SHARED = ("seed", "batch_size", "global_batch_size")
@@ -79,7 +79,7 @@ def _run(config: DictConfig, folder: Path) -> dict[str, float]:
     if trainer.max_steps > 0:
         trainer.fit_loop.max_epochs = _epochs_of_run(config, data, trainer.world_size)
     try:
-        trainer.fit(model, data, ckpt_path=path, weights_only=True)
+        trainer.fit(model, data, ckpt_path=path)
         saved_config.write()
         return _score_best(trainer, model, data, folder, config.monitor)
     except SystemExit as stop:
@@ -110,7 +110,7 @@ def _score_best(
     metrics: dict[str, float] = {}
     for split, evaluate in (("val", trainer.validate), ("test", trainer.test)):
         if data.dataset(split) is not None:
-            for scores in evaluate(model, data, ckpt_path=best, verbose=False, weights_only=True):
+            for scores in evaluate(model, data, ckpt_path=best, verbose=False):
                 metrics |= scores
     if trainer.is_global_zero:
         if best and not math.isnan(metrics.get(monitor, math.nan)):

@@ -1,7 +1,7 @@
 """Datasets made of other datasets. Labels, groups, class names and batched reads pass through."""
 
 import glob
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -160,7 +160,7 @@ def _expand(files: str | Sequence[str] | None, list_file: str | None) -> list[st
 
 
 def _by_position(name: str, value: Any, paths: Sequence[str]) -> Sequence[Any]:
-    if not isinstance(value, list):
+    if not isinstance(value, MutableSequence):
         return [value] * len(paths)
     if len(value) != len(paths):
         raise SamplingError(

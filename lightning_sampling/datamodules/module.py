@@ -1,8 +1,8 @@
 """The DataModule: datasets in, exact loaders out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableSequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from torch.utils.data import Dataset, Subset
 
@@ -21,10 +21,12 @@ from lightning_sampling.integrations.lightning.trainers import (
     note_max_epochs,
     rank_options,
 )
+from lightning_sampling.labels.attributes import records_of
 from lightning_sampling.labels.finding import check_classes_agree, with_labels
 from lightning_sampling.loading.factory import build_sampler
 from lightning_sampling.loading.loaders import OrderedLoader
-from lightning_sampling.loading.options import check_dataset, check_options
+from lightning_sampling.loading.naming import SamplerLike, as_factory, is_named
+from lightning_sampling.loading.options import LoaderOptions, check_dataset, check_options
 from lightning_sampling.reporting.preview import Preview, Previews
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
@@ -60,8 +62,9 @@ class SamplingDataModule(DataModule):
             three may also be a list or a mapping of several, each scored on its own. `train` may be
             a mapping of several, which gives a dict of batches a step; `sampler`, the batch sizes,
             `labels` and `collate_fn` may then be mappings with the same keys.
-        sampler: a sampler's class or a `partial` of one; by default `ShuffleSampler`. It is built
-            with the Trainer's rank, replica count and number of epochs, and shown as `.sampler`.
+        sampler: a sampler's class, a `partial` of one, or its name in plain data; by default
+            `ShuffleSampler`. It is built with the Trainer's rank, replica count and number of
+            epochs, and shown as `.sampler`.
         batch_size, global_batch_size: samples a step on each device, or over all devices.
         eval_batch_size: for each device, in evaluation; by default as in training.
         seed: for the sampler and for augmentation; by default that of `seed_everything`, or 0.
@@ -80,7 +83,7 @@ class SamplingDataModule(DataModule):
         test: Any = None,
         predict: Any = None,
         *,
-        sampler: Any = None,
+        sampler: SamplerLike = None,
         batch_size: Any = None,
         global_batch_size: Any = None,
         eval_batch_size: int | None = None,
@@ -89,17 +92,19 @@ class SamplingDataModule(DataModule):
         labels: Any = None,
         val_labels: Any = None,
         pool: bool = False,
-        **loader_options: Any,
+        **loader_options: Unpack[LoaderOptions],
     ) -> None:
         super().__init__()
+        private.log_hyperparameters(self)
         if isinstance(sampler, GlobalBatchSampler):
             raise SamplingError(
                 "The DataModule builds the sampler, once it knows the rank. "
                 f"Pass sampler=partial({type(sampler).__name__}, ...), without the data."
             )
-        self.loader_options: dict[str, Any] = loader_options | {"num_workers": num_workers}
+        self.loader_options: dict[str, Any] = {**loader_options, "num_workers": num_workers}
         check_options(self.loader_options)
-        self.sampler_factory, self._seed_is_given = sampler, seed is not None
+        self.sampler_factory: Any = as_factory(sampler)
+        self._seed_is_given = seed is not None
         self.seed = 0 if seed is None else whole_number("seed", seed, least=0)
         self.batch_size, self.global_batch_size = batch_size, global_batch_size
         self.eval_batch_size, self.pool = eval_batch_size, pool
@@ -117,6 +122,18 @@ class SamplingDataModule(DataModule):
             check_package(value)
             note_max_epochs(value)
         super().__setattr__(name, value)
+
+    @property
+    def hparams_initial(self) -> Any:
+        """What Lightning logs, after `setup`: with the settings of the samplers."""
+        own = {f"{name}/sampler": part.sampler for name, part in self.parts.items()}
+        settings = {
+            f"{title}/{key}": value
+            for title, sampler in (own or {"sampler": self.sampler}).items()
+            for key, value in ({} if sampler is None else sampler.hyperparameters()).items()
+        }
+        given = super().hparams_initial
+        return type(given)({**given, **settings})
 
     def build_dataset(self, split: str) -> Any:
         """The dataset for "train", "val", "test" or "predict", or None. For subclasses."""
@@ -353,7 +370,7 @@ def _for_each(
 
 def _entry(option: str, given: Any, name: str, sets: Mapping[str, Any]) -> Any:
     """One training set's value of an option that may be a mapping. A missing key means unset."""
-    if not isinstance(given, Mapping):
+    if not isinstance(given, Mapping) or is_named(given):
         return given
     if unknown := [key for key in given if key not in sets]:
         option = option.removesuffix("_factory")
@@ -372,8 +389,9 @@ def _several(built: Any) -> dict[str, Any] | None:
         return {str(name): build_if_callable(part) for name, part in built.items()}
     # A list of samples is one dataset; a list of datasets is several.
     if (
-        isinstance(built, list | tuple)
+        isinstance(built, MutableSequence | tuple)
         and built
+        and not records_of(built)
         and (isinstance(built[0], Dataset) or callable(built[0]) or hasattr(built[0], "features"))
     ):
         return {str(position): build_if_callable(part) for position, part in enumerate(built)}

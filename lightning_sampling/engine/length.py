@@ -1,5 +1,6 @@
 """How long a run is, for the schedules that span it."""
 
+import math
 from typing import NamedTuple
 
 
@@ -39,3 +40,20 @@ class RunLength(NamedTuple):
         batches, total = self.span(steps_per_epoch)
         lead = epoch * batches + step - round(progress * total) if total else 0
         return self._replace(lead=lead)
+
+
+def length_under(
+    max_epochs: int | None, max_steps: int, steps_per_epoch: int, limit: float, accumulate: int
+) -> RunLength:
+    """The arguments are a Trainer's. `limit` is a number of batches, or as a float, a part."""
+    batches = (
+        min(limit, steps_per_epoch) if isinstance(limit, int) else int(limit * steps_per_epoch)
+    )
+    batches = max(batches, 1)
+    ends = [max_epochs * batches] if max_epochs is not None and max_epochs > 0 else []
+    if max_steps > 0:
+        whole, rest = divmod(max_steps, math.ceil(batches / accumulate))
+        ends.append(whole * batches + rest * accumulate)
+    if (total := min(ends, default=None)) is None:
+        return RunLength()
+    return RunLength(-(-total // batches), total if total <= batches else None, batches, total)

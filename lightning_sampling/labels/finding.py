@@ -1,6 +1,6 @@
 """Find a dataset's labels, groups or weights without loading a sample."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from inspect import getattr_static
@@ -16,6 +16,15 @@ from lightning_sampling.errors import (
     MissingColumnError,
     SamplingError,
     listing,
+)
+from lightning_sampling.labels.attributes import (
+    LABEL_NAMES,
+    Found,
+    class_names,
+    how_to_pass_labels,
+    labels_by_library,
+    record_column,
+    records_of,
 )
 from lightning_sampling.labels.encoding import Labels, cross, encode
 from lightning_sampling.labels.multilabel import MultiLabels, encode_multilabel
@@ -36,27 +45,24 @@ class _Column:
     """Whether to leave a `target_transform` aside."""
 
 
-_LABEL_NAMES = ("targets", "labels", "label")
-
-
 def find_labels(data: Any, column: str | None = None) -> Labels:
     """The labels of a dataset, or the labels themselves, encoded.
 
     Looks at `targets`, `labels` or `label` (or `column`) as an attribute or a Hugging Face column,
-    and at a `TensorDataset`'s last tensor, through any nesting of wrappers. A
-    `target_transform` is applied.
+    at a `TensorDataset`'s last tensor, and where `attributes` says that some libraries keep them,
+    through any nesting of wrappers. A `target_transform` is applied.
 
     >>> find_labels(Subset(TensorDataset(torch.tensor([5, 7, 7])), [2, 1])).classes
     [7]
     """
-    names = (column,) if column else _LABEL_NAMES
+    names = (column,) if column else LABEL_NAMES
     found: Labels = _find_followed(data, _Column(names, _encode, Labels.join, is_label=not column))
     return found
 
 
 def find_multilabels(data: Any, ignore: Collection[Any] | None = None) -> MultiLabels:
     """As `find_labels`, for lists of labels and multi-hot matrices."""
-    column = _Column(_LABEL_NAMES, encode_multilabel, MultiLabels.join, is_label=True)
+    column = _Column(LABEL_NAMES, encode_multilabel, MultiLabels.join, is_label=True)
     found: MultiLabels = _find_followed(data, column)
     return found.without(ignore)
 
@@ -64,7 +70,7 @@ def find_multilabels(data: Any, ignore: Collection[Any] | None = None) -> MultiL
 def find_stored_labels(data: Any) -> Labels | MultiLabels:
     """With no `target_transform` applied and no label ignored, as runs of format 1 drew them."""
     try:
-        found: Labels = _find(data, _Column(_LABEL_NAMES, _encode, Labels.join, True, True))
+        found: Labels = _find(data, _Column(LABEL_NAMES, _encode, Labels.join, True, True))
     except SamplingError:
         pairs = find_multilabels(data, ignore=())
         return replace(pairs, tags=replace(pairs.tags, may_hold_ignored=False))
@@ -84,7 +90,7 @@ def find_weights(data: Any) -> Array:
 
 def find_numbers(data: Any, column: str | None = None) -> Array:
     """A number for each sample: the values themselves, a dataset's column, or its labels."""
-    names = (column,) if column else _LABEL_NAMES
+    names = (column,) if column else LABEL_NAMES
     found: Array = _find_followed(
         data, _Column(names, _as_numbers, np.concatenate, not column, True)
     )
@@ -123,7 +129,9 @@ def check_classes_agree(datasets: Mapping[str, Any]) -> None:
         while isinstance(dataset := unwrapped(dataset), Subset):
             dataset = dataset.dataset
         classes = getattr(dataset, "classes", None)
-        for label, name in enumerate(classes if isinstance(classes, list | tuple) else ()):
+        for label, name in enumerate(
+            classes if isinstance(classes, MutableSequence | tuple) else ()
+        ):
             if (first := names.setdefault(label, (name, title)))[0] != name:
                 raise SamplingError(
                     f"Label {label} is {first[0]!r} in the {first[1]} set but {name!r} in the "
@@ -189,14 +197,14 @@ def _identity(values: Any) -> Any:
     return getattr(values, "fingerprint", values)
 
 
-def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | None]:
+def _stored_values(data: Any, column: _Column) -> Found:
     if hasattr(data, "column_names") and hasattr(data, "features"):
         return _hugging_face_column(data, column)
     if hasattr(data, "column_name") and hasattr(getattr(data, "source", None), "column_names"):
         return _hugging_face_column(data.source, replace(column, attributes=(data.column_name,)))
     if is_plain_values(data):
-        return data, None
-    names = getattr(data, "classes", None) if column.is_label else None
+        return record_column(data, column.attributes) if records_of(data) else data, None
+    names = class_names(data) if column.is_label else None
     for attribute in column.attributes:
         values = getattr(data, attribute, None)
         if values is not None and not callable(values):
@@ -205,7 +213,11 @@ def _stored_values(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | Non
         return own[column.attributes[0]], None
     if column.is_label and isinstance(data, TensorDataset):
         return data.tensors[-1], names
-    fix = ", or pass labels=... to the DataModule" if column.is_label else ""
+    if records := records_of(data):
+        return record_column(records, column.attributes), names
+    if column.is_label and (found := labels_by_library(data)):
+        return found
+    fix = f", or pass {how_to_pass_labels(data)}" if column.is_label else ""
     if isinstance(own, Mapping) and not column.is_label:
         fix = f", or give it in columns=..., which has {listing(own) or 'none'}"
     raise MissingColumnError(
@@ -219,11 +231,11 @@ def is_plain_values(data: Any) -> bool:
         return False
     if hasattr(data, "column_name"):  # A Hugging Face column.
         return True
-    known = list, tuple, range, Labels, MultiLabels
+    known = MutableSequence, tuple, range, Labels, MultiLabels
     return isinstance(data, known) or hasattr(data, "__array__") or hasattr(data, "tocsr")
 
 
-def _hugging_face_column(data: Any, column: _Column) -> tuple[Any, Sequence[Any] | None]:
+def _hugging_face_column(data: Any, column: _Column) -> Found:
     name = next((name for name in column.attributes if name in data.column_names), None)
     if name is None:
         where = " as labels=... to the DataModule" if column.is_label else ""
@@ -247,6 +259,8 @@ def _from_torch(values: Any) -> Any:
         return values.tocsr()
     if hasattr(values, "column_name"):
         return list(values)
+    if isinstance(values, MutableSequence) and not isinstance(values, list):  # Such as Hydra's.
+        return [*map(_from_torch, values)]
     return np.asarray(values) if hasattr(values, "__array__") else values
 
 
@@ -269,4 +283,19 @@ def _as_numbers(values: Any) -> Array:
 def _encode(values: Any) -> Labels:
     if isinstance(values, MultiLabels):
         raise SamplingError("These are multi-label data: use RepeatFactorSampler or CBGSSampler.")
-    return values if isinstance(values, Labels) else encode(values)
+    return values if isinstance(values, Labels) else encode(_from_one_hot(values))
+
+
+def _from_one_hot(values: Any) -> Any:
+    """The position of each row's 1, if that is all that the rows hold."""
+    is_matrix = len(getattr(values, "shape", ())) == 2
+    first = values[0] if size_of(values) and not is_matrix else None
+    if not (is_matrix or isinstance(first, list) or getattr(first, "ndim", 0) > 0):
+        return values
+    with suppress(ValueError, TypeError):  # The rows differ in length, or hold no numbers.
+        matrix = values if is_matrix else np.array([*values])
+        rows, columns = matrix.nonzero()
+        has_one_each = matrix.shape[1] > 1 and np.array_equal(rows, np.arange(matrix.shape[0]))
+        if has_one_each and np.all(matrix[rows, columns] == 1):
+            return columns
+    return values

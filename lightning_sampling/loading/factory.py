@@ -11,20 +11,20 @@ from lightning_sampling.engine.arrays import checksum
 from lightning_sampling.errors import SamplingError
 from lightning_sampling.labels.rows import following
 from lightning_sampling.labels.views import unwrapped
+from lightning_sampling.loading.naming import as_factory
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.shuffle import ShuffleSampler
 
 SamplerFactory = Callable[..., GlobalBatchSampler]
 
 
-def build_sampler(
-    factory: SamplerFactory | None, data: Any, /, **common: Any
-) -> GlobalBatchSampler:
+def build_sampler(factory: Any, data: Any, /, **common: Any) -> GlobalBatchSampler:
     """Only the `common` keywords that have a value are passed, so the factory may set the rest."""
-    factory = factory or ShuffleSampler
+    factory = as_factory(factory) or ShuffleSampler
     if not callable(factory):
         raise SamplingError(
-            f"sampler={factory!r} is not valid: use partial(RatioSampler, ratio=3)."
+            f"sampler={factory!r} is not valid: use partial(RatioSampler, ratio=3), or "
+            "{'name': 'RatioSampler', 'ratio': 3}."
         )
     parameters = inspect.signature(factory).parameters
     required = {name for name, found in parameters.items() if found.default is found.empty}

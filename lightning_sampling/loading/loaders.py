@@ -10,6 +10,7 @@ import numpy as np
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.length import RunLength
+from lightning_sampling.errors import SamplingError
 from lightning_sampling.loading.options import (
     OPTION_DEFAULTS,
     check_dataset,
@@ -50,14 +51,21 @@ class _Loader:
 
 
 class BatchLoader(_Loader):
-    """The batches that a training sampler names."""
+    """The batches that a training sampler names. The loop takes `held` of them ahead of time."""
 
     def __init__(
-        self, dataset: Any, sampler: GlobalBatchSampler, length: RunLength, **options: Any
+        self,
+        dataset: Any,
+        sampler: GlobalBatchSampler,
+        length: RunLength,
+        held: int = 0,
+        /,
+        **options: Any,
     ) -> None:
         super().__init__(dataset, options, bucketed=sampler.lengths is not None)
         sampler.check_size(len(dataset))
-        sampler.prepare(length, prefetch_of(options))
+        sampler.prepare(length, prefetch_of(options) + held)
+        self._held = held
         self.recent_indices: dict[int, Ints] = {}
         """By step, the samples in the rows of the batches that were handed out last."""
         self.sampler = self.batch_sampler = sampler
@@ -98,15 +106,20 @@ class BatchLoader(_Loader):
 
     def _limit_prefetch(self, most: int | None) -> None:
         options = self._reader.options
-        if most is None or prefetch_of(options) <= most:
+        if most is None or prefetch_of(options) + self._held <= most:
             return
-        workers = min(options["num_workers"], most)
+        if (room := most - self._held) < 1:
+            raise SamplingError(
+                f"With update_every={most}, the {self._held + 1} batches of an accumulation cannot "
+                "be drawn at once. Unset it, or raise it to that number."
+            )
+        workers = min(options["num_workers"], room)
         warnings.warn(
-            f"With update_every={most}, only {most} batches can be drawn ahead: using "
-            f"num_workers={workers} and prefetch_factor={most // workers}.",
+            f"With update_every={most}, only {room} batches can be drawn ahead: using "
+            f"num_workers={workers} and prefetch_factor={room // workers}.",
             stacklevel=2,
         )
-        options.update(num_workers=workers, prefetch_factor=most // workers)
+        options.update(num_workers=workers, prefetch_factor=room // workers)
         self._reader.close()
 
 

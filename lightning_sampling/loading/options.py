@@ -1,12 +1,26 @@
 """What a loader accepts."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_sampling.data.collate import Collate
 from lightning_sampling.errors import SamplingError, listing, whole_number
+
+
+class LoaderOptions(TypedDict, total=False):
+    """Those of a `DataLoader`, beside `num_workers`."""
+
+    collate_fn: Any
+    pin_memory: bool
+    timeout: float
+    worker_init_fn: Callable[[int], None] | None
+    multiprocessing_context: Any
+    prefetch_factor: int | None
+    persistent_workers: bool
+    in_order: bool
+
 
 OPTION_DEFAULTS: dict[str, Any] = {
     "num_workers": 0,

@@ -1,6 +1,6 @@
 """The classes or sources by which a sampler's draws are reported."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -107,7 +107,7 @@ class Breakdown:
 
 def _names_sources(data: Any, samples: int) -> bool:
     """Whether the data are sources laid end to end, or their lengths."""
-    are_lengths = isinstance(data, list | tuple | Mapping) and len(data) != samples
+    are_lengths = isinstance(data, MutableSequence | tuple | Mapping) and len(data) != samples
     return are_lengths or isinstance(unwrapped(data), ConcatDataset)
 
 

@@ -24,7 +24,8 @@ from lightning_sampling.feedback.plan import AdaptivePlan
 from lightning_sampling.feedback.protocol import Feedback
 from lightning_sampling.feedback.queue import Route
 from lightning_sampling.labels.finding import find_labels
-from lightning_sampling.ranks import Ranks, from_rank_zero
+from lightning_sampling.ranks import Ranks, from_rank_zero, refuse_accelerate
+from lightning_sampling.samplers.agreement import check_as_ranks_arrive
 from lightning_sampling.samplers.options import BatchOptions
 from lightning_sampling.samplers.state import FORMAT, check_state, upgraded
 
@@ -65,10 +66,14 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     route = Route()
     """How `report_losses` reaches the other ranks. A framework's adapter sets it."""
 
+    is_checked_across_ranks = False
+
     lengths: Ints | None = None
     """Each sample's, if batches are made of similar ones."""
     budget: Budget | None = None
     """With `max_tokens`, what takes the place of a batch size."""
+
+    _keywords: dict[str, Any]
 
     drop_last = False
     """With this, Lightning's attempt to rebuild a DataLoader around it ends up in `__new__`."""
@@ -80,7 +85,9 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
                 "does not allow: it knows its rank already. Use SamplingLoader or "
                 "SamplingDataModule; under Fabric, set use_distributed_sampler=False."
             )
-        return super().__new__(cls)
+        sampler = super().__new__(cls)
+        sampler._keywords = {k: v for k, v in options.items() if isinstance(v, int | float | str)}
+        return sampler
 
     def __init__(
         self,
@@ -223,6 +230,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
     @property
     def sampler(self) -> SimpleNamespace:
         """Where Lightning and Fabric call `set_epoch` on a plain DataLoader's batch sampler."""
+        refuse_accelerate()
         return SimpleNamespace(set_epoch=self.cursor.suggest_epoch)
 
     def copy_at_epoch_start(self) -> Self:
@@ -231,6 +239,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         group = self.route.group  # Nor can a process group.
         sampler = copy.deepcopy(self, {id(group): group})
         sampler.agree_on_seed(sampler.seed)  # The other ranks may not be reading.
+        sampler.is_checked_across_ranks = True
         sampler.cursor.seek(sampler.epoch, 0)
         return sampler
 
@@ -245,6 +254,7 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
 
     def __iter__(self) -> Iterator[list[int]]:
         # A generator, since a DataLoader with workers calls iter() once more than it reads.
+        refuse_accelerate()
         for batch in self.cursor.hand_out(self.begin_pass()):
             yield batch.tolist()
 
@@ -253,6 +263,9 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
         self._ranks.check_still_true()
         if self._seed_may_differ and self.num_replicas > 1:
             self.agree_on_seed(from_rank_zero(self.seed, self.num_replicas))
+        if not self.is_checked_across_ranks:
+            check_as_ranks_arrive(self.fingerprint, self.num_replicas)
+            self.is_checked_across_ranks = True
         self.cursor.begin_pass(len(self))
         return self._batches(self.epoch, self.step)
 
@@ -384,6 +397,13 @@ class GlobalBatchSampler(Sampler[list[int]], ABC):
             **self.settings(),
             **self.data_settings,
         }
+
+    def hyperparameters(self) -> dict[str, Any]:
+        """For a logger: its settings, and those that are single values as they were given."""
+        settings = self.fingerprint()
+        found = {"name": settings.pop("sampler")} | settings | self._keywords
+        skipped = "rank", "num_replicas", "batch_size"
+        return {k: v for k, v in found.items() if k not in skipped and "checksum" not in str(v)}
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and primitives only, and the same on every rank."""

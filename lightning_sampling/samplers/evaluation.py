@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import Sampler
 
 from lightning_sampling.labels.finding import size_of
-from lightning_sampling.ranks import Ranks
+from lightning_sampling.ranks import Ranks, refuse_accelerate
 
 
 class EvaluationSampler(Sampler[list[int]]):
@@ -43,6 +43,7 @@ class EvaluationSampler(Sampler[list[int]]):
         return list(self.rows(step))
 
     def __iter__(self) -> Iterator[list[int]]:
+        refuse_accelerate()
         return (self[step] for step in range(len(self)))
 
     def rows(self, step: int) -> range:

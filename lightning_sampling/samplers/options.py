@@ -1,12 +1,13 @@
 """The keywords that samplers share, and those among them that have a value for each sample."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableSequence
 from typing import Any, TypedDict
 
 import numpy as np
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.labels.attributes import records_of
 from lightning_sampling.labels.encoding import Labels
 from lightning_sampling.labels.finding import find_labels, find_numbers, is_plain_values
 from lightning_sampling.labels.rows import followed_dataset
@@ -107,7 +108,7 @@ def read_lengths(values: Any, size: int) -> Ints:
 
 def _levels(within: Any) -> list[Any]:
     """A list holds several levels if they are columns, or a few names that all differ."""
-    if isinstance(within, list | tuple) and 0 < len(within) <= 8:
+    if isinstance(within, MutableSequence | tuple) and 0 < len(within) <= 8:
         names = [each for each in within if isinstance(each, str)]
         columns = [each for each in within if is_plain_values(each) and not np.isscalar(each)]
         if len({*names}) + len(columns) == len(within):
@@ -116,7 +117,7 @@ def _levels(within: Any) -> list[Any]:
 
 
 def _dataset(data: Any, option: str) -> Any:
-    if not is_plain_values(data) and not isinstance(data, Mapping):
+    if records_of(data) or (not is_plain_values(data) and not isinstance(data, Mapping)):
         return data
     if (dataset := followed_dataset()) is None or isinstance(dataset, Mapping):
         raise SamplingError(f"A name as {option} needs a dataset: give the values instead.")

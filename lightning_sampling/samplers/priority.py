@@ -1,8 +1,8 @@
 """Class-priority sampling, after the reference implementation of Kang et al. (ICLR 2020)."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -22,6 +22,15 @@ from lightning_sampling.feedback.difficulty import (
 )
 from lightning_sampling.feedback.protocol import paired
 from lightning_sampling.samplers.balanced import ClassBalancedSampler
+from lightning_sampling.samplers.options import BatchOptions, LevelOptions
+
+
+class _PriorityOptions(BatchOptions, LevelOptions, total=False):
+    """`update_every` is the sampler's own."""
+
+    focus: float
+    focus_correction: float | None
+    ignore: Collection[Any] | None
 
 
 class ClassPrioritySampler(ClassBalancedSampler):
@@ -57,7 +66,7 @@ class ClassPrioritySampler(ClassBalancedSampler):
         source: str = "train",
         momentum: float = 0,
         update_every: int | None = None,
-        **options: Any,
+        **options: Unpack[_PriorityOptions],
     ) -> None:
         self.prior_weight = number("prior_weight", prior_weight)
         self.combine = one_of("combine", combine, ("add", "multiply"))

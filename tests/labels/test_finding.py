@@ -63,7 +63,7 @@ def test_labels_are_found_without_loading(data):
         ([0.5, 1.0], "not a class"),
         ([[1], [1, 2]], "RepeatFactorSampler"),
         (Unreadable(labels=[1, 2]), "3 samples but 2"),
-        (Unreadable(), "labels=..."),
+        (Unreadable(), r"labels=\[dataset"),
         (
             ConcatDataset([Unreadable(1, labels=[0], classes=[name]) for name in "ab"]),
             "'a' in one dataset and 'b'",
@@ -111,9 +111,12 @@ def test_a_wrapper_with_labels_of_its_own_is_believed():
     assert ls.find_labels(Showing(inner, [3, 2, 1, 0])).codes.tolist() == [3, 2, 1, 0]
 
 
-@pytest.mark.parametrize("sample", [{"x": 1, "y": 0}, (torch.zeros(3), 0)])
-def test_a_list_of_samples_is_not_taken_for_labels(sample):
-    with pytest.raises(ls.SamplingError, match="If this is a list of samples"):
+@pytest.mark.parametrize(
+    ("sample", "fix"),
+    [({"x": 1, "y": 0}, "labels='y'"), ((torch.zeros(3), 0), "If this is a list of samples")],
+)
+def test_a_list_of_samples_is_not_taken_for_labels(sample, fix):
+    with pytest.raises(ls.SamplingError, match=fix):
         ls.find_labels([sample] * 4)
 
 

@@ -35,7 +35,7 @@ from lightning_sampling.integrations.lightning.reported import (
     owns_bare_losses,
     per_sample_values,
 )
-from lightning_sampling.integrations.lightning.resuming import Progress, hand_over
+from lightning_sampling.integrations.lightning.resuming import Progress, hand_over, read_again
 from lightning_sampling.integrations.lightning.several import SeveralLoaders, own_length
 from lightning_sampling.integrations.lightning.signals import HeldSignals
 from lightning_sampling.integrations.lightning.trainers import (
@@ -122,9 +122,7 @@ class SamplingCallback(Callback):
         if not self._saw_setup and trainer.state.fn == "fit":
             self._saw_setup = True
             if trainer.ckpt_path and (trainer.global_step or private.batches_done(trainer)):
-                # Lightning has just loaded this very file, as safely as the user asked it to.
-                checkpoint = trainer.strategy.load_checkpoint(trainer.ckpt_path, weights_only=False)
-                self._saved = checkpoint.get(CHECKPOINT_KEY)
+                self._saved = read_again(trainer).get(CHECKPOINT_KEY)
 
     # Training
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_sampling.loading.naming import as_plain_data
+
 CHECKPOINT_KEY = "lightning_sampling"
 """The sampler's state has a key of its own, which no renamed class can lose."""
 
@@ -13,6 +15,10 @@ def save_data(data: Any, checkpoint: dict[str, Any]) -> None:
     checkpoint[_BEGAN_KEY] = getattr(data, "began_in_format", None)
     if key := getattr(data, "checkpoint_key", None):
         checkpoint[key] = data.state_dict()
+    for key in ("hyper_parameters", "datamodule_hyper_parameters"):
+        # `weights_only=True` loads neither a class nor a partial.
+        if type(saved := checkpoint.get(key)) is dict:
+            checkpoint[key] = {name: as_plain_data(value) for name, value in saved.items()}
 
 
 def restore_data(data: Any, checkpoint: Mapping[str, Any]) -> None:

@@ -24,6 +24,7 @@ from lightning_sampling.labels.finding import find_labels, find_stored_labels, w
 from lightning_sampling.labels.views import unwrapped
 from lightning_sampling.loading.factory import SamplerFactory, build_sampler
 from lightning_sampling.loading.loaders import BatchLoader, OrderedLoader
+from lightning_sampling.loading.naming import SamplerLike
 from lightning_sampling.loading.options import check_dataset
 from lightning_sampling.reporting.breakdown import Breakdown
 from lightning_sampling.samplers.base import GlobalBatchSampler
@@ -40,7 +41,8 @@ class SamplingLoader(BatchLoader):
 
     Args:
         dataset: any map-style dataset.
-        sampler: a sampler's class, a `partial` of one, or a sampler that is built already.
+        sampler: a sampler's class, a `partial` of one, its name in plain data, or a sampler
+            that is built already.
         trainer: in a DataModule, `self.trainer`, which gives the rank and the run's length.
         labels: the labels, or the name of their column, if the dataset does not show them.
         options: `DataLoader` options, such as `num_workers` and `collate_fn`.
@@ -49,7 +51,7 @@ class SamplingLoader(BatchLoader):
     def __init__(
         self,
         dataset: Any,
-        sampler: SamplerFactory | GlobalBatchSampler | None = None,
+        sampler: SamplerLike | SamplerFactory | GlobalBatchSampler = None,
         *,
         trainer: "Trainer | None" = None,
         batch_size: int | None = None,

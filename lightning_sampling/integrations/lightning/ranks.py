@@ -5,11 +5,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-from lightning_sampling.errors import SamplingError
 from lightning_sampling.integrations.lightning.bases import Trainer
 from lightning_sampling.integrations.lightning.trainers import lightning_of, rank_options
+from lightning_sampling.samplers.agreement import check_pair
 from lightning_sampling.samplers.base import GlobalBatchSampler
-from lightning_sampling.samplers.state import differences
 
 
 def has_strategy(trainer: Trainer, *names: str) -> bool:
@@ -43,17 +42,14 @@ def gather_objects[T](trainer: Trainer | None, value: T) -> list[T]:
 def check_ranks_agree(trainer: Trainer | None, fingerprint: Mapping[str, Any]) -> None:
     first, *others = gather_objects(trainer, fingerprint)
     for rank, other in enumerate(others, 1):
-        if changed := differences(first, other, "on rank 0", f"on rank {rank}"):
-            raise SamplingError(
-                f"The ranks disagree: {changed}. Build the same dataset and sampler on every rank: "
-                "seed any split, and sort any listing of files."
-            )
+        check_pair((0, rank), first, other)
 
 
 def check_samplers_agree(trainer: Trainer | None, sampler: GlobalBatchSampler) -> None:
     if trainer is not None and dist.is_initialized():
         sampler.agree_on_seed(trainer.strategy.broadcast(sampler.seed))
     check_ranks_agree(trainer, sampler.fingerprint())
+    sampler.is_checked_across_ranks = True
 
 
 def gather_predictions(trainer: Trainer, predictions: Any) -> list[Any]:

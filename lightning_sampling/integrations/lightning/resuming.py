@@ -1,5 +1,6 @@
 """Our part of a Trainer's checkpoint, and the way back from it into the fit loop."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -118,6 +119,16 @@ def _glimpse_of_weights(trainer: Trainer) -> list[Any] | None:
         return None
     weights = (w for w in trainer.lightning_module.parameters() if not is_lazy(w) and w.numel())
     return [weight.detach()[(-1,) * weight.ndim].item() for weight in weights if not weight.is_meta]
+
+
+def read_again(trainer: Any) -> Mapping[str, Any]:
+    """The checkpoint that Lightning has just loaded, as safely as the user asked it to."""
+    load = trainer.strategy.load_checkpoint
+    has_choice = "weights_only" in inspect.signature(load).parameters  # From Lightning 2.6 on.
+    checkpoint: Mapping[str, Any] = load(
+        trainer.ckpt_path, **({"weights_only": False} if has_choice else {})
+    )
+    return checkpoint
 
 
 def hand_over(

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_sampling.engine.arrays import Array
-from lightning_sampling.engine.length import RunLength
+from lightning_sampling.engine.length import RunLength, length_under
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
@@ -162,20 +162,3 @@ def on_device(values: Array, trainer: Trainer) -> torch.Tensor:
     device = trainer.strategy.root_device
     # On MPS, a copy that does not block may still be reading when its source is freed.
     return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
-
-
-def length_under(
-    max_epochs: int | None, max_steps: int, steps_per_epoch: int, limit: float, accumulate: int
-) -> RunLength:
-    """The arguments are the Trainer's. `limit` is a number of batches, or as a float, a part."""
-    batches = (
-        min(limit, steps_per_epoch) if isinstance(limit, int) else int(limit * steps_per_epoch)
-    )
-    batches = max(batches, 1)
-    ends = [max_epochs * batches] if max_epochs is not None and max_epochs > 0 else []
-    if max_steps > 0:
-        whole, rest = divmod(max_steps, math.ceil(batches / accumulate))
-        ends.append(whole * batches + rest * accumulate)
-    if (total := min(ends, default=None)) is None:
-        return RunLength()
-    return RunLength(-(-total // batches), total if total <= batches else None, batches, total)

@@ -10,6 +10,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -170,6 +171,17 @@ def resume_accumulation(folder):
     write("accumulation", len(resumed.batches))
 
 
+def own_loop_checks(rank):
+    sampler = ls.RatioSampler(LABELS, ratio=5, batch_size=6)
+    with mock.patch("lightning_sampling.samplers.agreement._PATIENCE_SECONDS", 0.1):
+        if rank == 0:
+            next(iter(sampler))
+        dist.barrier()
+    steps = len(list(sampler))
+    unlike = ls.SamplingLoader(numbered(np.roll(LABELS, rank)), "balanced", batch_size=6)
+    write("own-loop-checks", [steps, error_of(lambda: list(unlike))])
+
+
 def two_ranks(folder):
     too_early = ls.SamplingLoader(numbered(), batch_size=6)
     for name in SAMPLERS:
@@ -219,6 +231,8 @@ def two_ranks(folder):
         sampler.report_losses(rows / 60)
         batches.append((0, len(batches), rows.tolist()))
     write("own-loop", batches)
+
+    own_loop_checks(rank)
 
     seed_everything(7 + rank)
     record("seeded", data_module("ratio", global_batch_size=12))

@@ -85,9 +85,7 @@ def train(sampler="priority", schedule="plateau", ckpt_path=None, callbacks=(), 
     held_out = torch.utils.data.Subset(DATASET, range(25))
     data = ls.SamplingDataModule(DATASET, held_out, sampler=SAMPLERS[sampler], global_batch_size=12)
     options = {"max_epochs": 3, "logger": logger, "log_every_n_steps": 2} | options
-    make_trainer(callbacks=list(callbacks), **options).fit(
-        model, data, ckpt_path=ckpt_path, weights_only=True
-    )
+    make_trainer(callbacks=list(callbacks), **options).fit(model, data, ckpt_path=ckpt_path)
     model.logged = logger.rows
     return model
 

@@ -107,6 +107,13 @@ def test_bad_input_fails_on_all_ranks_alike(seen):
     assert "built before the processes started" in first[6]
 
 
+def test_an_own_loop_checks_the_ranks_and_one_may_still_look_alone(seen):
+    first, second = seen("own-loop-checks")
+    assert first == second
+    assert first[0] == 5
+    assert "The ranks disagree: labels is" in first[1]
+
+
 def test_a_forked_worker_leaves_a_discarded_process_group_alone(seen):
     assert seen("garbage") == [1, 1]
 

@@ -8,9 +8,8 @@ from functools import partial
 
 import pytest
 import torch
-from lightning.pytorch import Callback, LightningDataModule
+from lightning.pytorch import Callback, LightningDataModule, callbacks as kinds
 from lightning.pytorch.callbacks import (
-    EMAWeightAveraging,
     GradientAccumulationScheduler,
     ModelCheckpoint,
     OnExceptionCheckpoint,
@@ -24,6 +23,7 @@ from tests.integrations.lightning import interrupt
 from tests.integrations.lightning.learner import assert_continues, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:Be aware that when", "ignore:The dirpath has")
+needs_2_6 = pytest.mark.skipif(not hasattr(kinds, "EMAWeightAveraging"), reason="Lightning 2.6")
 
 
 def test_signals_at_random_lines(tmp_path):
@@ -139,6 +139,7 @@ class OwnData(LightningDataModule):
         )
 
 
+@needs_2_6
 def test_a_checkpoint_that_needs_weights_only_off(tmp_path):
     class Pickling(Recorder):
         def on_save_checkpoint(self, checkpoint):
@@ -163,17 +164,22 @@ def test_logged_steps_under_max_steps(tmp_path):
     assert list(check_lightnings_checkpoints(tmp_path, {}, max_epochs=-1, max_steps=18))
 
 
+@needs_2_6
 def test_a_signal_waits_while_validation_has_swapped_the_weights(tmp_path):
     class InValidation(Callback):
         def on_validation_batch_end(self, trainer, *_):
             if trainer.global_step == 5:
                 signal.raise_signal(signal.SIGTERM)
 
-    callbacks = [EMAWeightAveraging(decay=0.9), InValidation(), OnExceptionCheckpoint(tmp_path)]
+    callbacks = [
+        kinds.EMAWeightAveraging(decay=0.9),
+        InValidation(),
+        OnExceptionCheckpoint(tmp_path),
+    ]
     with pytest.raises(SystemExit):
         train(callbacks=callbacks, enable_checkpointing=True)
     unbroken, resumed = (
-        train(callbacks=[EMAWeightAveraging(decay=0.9)], ckpt_path=path)
+        train(callbacks=[kinds.EMAWeightAveraging(decay=0.9)], ckpt_path=path)
         for path in (None, tmp_path / "on_exception.ckpt")
     )
     assert_continues(resumed, unbroken, "the signal")

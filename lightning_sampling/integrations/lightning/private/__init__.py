@@ -74,3 +74,8 @@ def combined_length(trainer: Any) -> int | None:
     if None in lengths:
         return None
     return int((min if combination_mode(trainer) == "min_size" else max)(lengths))
+
+
+def log_hyperparameters(data: Any) -> None:
+    """Only `save_hyperparameters` turns this on. A subclass that has called it has chosen."""
+    data._log_hyperparams = not hasattr(data, "_hparams")

@@ -1,0 +1,1 @@
+"""The `sampler` config group alone, for `hydra.searchpath` and for naming a sampler."""
