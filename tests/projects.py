@@ -13,10 +13,12 @@ from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
+import datasets  # noqa: F401
 import lightning  # noqa: F401
 import pytorch_lightning  # noqa: F401
 import torch.distributed as dist
 
+import lightning_sampling.transformers  # noqa: F401
 from lightning_sampling.loading.reader import BatchSource
 from tests.helpers import ROOT
 from tests.integrations.lightning.jobs import leave

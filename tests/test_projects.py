@@ -4,7 +4,7 @@ import pytest
 
 from tests import projects
 from tests.helpers import run
-from tests.integrations.lightning.helpers import read, torchrun
+from tests.integrations.lightning.helpers import read
 
 pytestmark = pytest.mark.xdist_group("projects")
 NAMES = list(projects.commands(1))
@@ -13,8 +13,7 @@ NAMES = list(projects.commands(1))
 @pytest.fixture(scope="module", params=[1, 2], ids="{} processes".format)
 def ranks(request, tmp_path_factory):
     projects.prepare(folder := tmp_path_factory.mktemp("projects"))
-    launcher = torchrun(2)[:-2] if request.param == 2 else []
-    run(*launcher, "-m", "tests.projects", folder)
+    run("-m", *(["tests.ranks", 2] if request.param == 2 else []), "tests.projects", folder)
     found = read(folder, "seen")
     assert len(found) == request.param
     return found

@@ -63,7 +63,7 @@ def test_labels_are_found_without_loading(data):
         ([0.5, 1.0], "not a class"),
         ([[1], [1, 2]], "RepeatFactorSampler"),
         (Unreadable(labels=[1, 2]), "3 samples but 2"),
-        (Unreadable(), r"labels=\[dataset"),
+        (Unreadable(), "pass labels=[dataset[i][1] for"),
         (
             ConcatDataset([Unreadable(1, labels=[0], classes=[name]) for name in "ab"]),
             "'a' in one dataset and 'b'",

@@ -15,6 +15,10 @@ class Scoring(Recorder):
         return batch[0]
 
 
+def on_ranks(ranks, *job, module="jobs"):
+    return ["-m", "tests.ranks", ranks, f"tests.integrations.lightning.{module}", *job]
+
+
 def torchrun(ranks, *job, module="jobs", nodes=1, node=0, port=None):
     address = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
     layout = [f"--nproc-per-node={ranks}", f"--nnodes={nodes}", f"--node-rank={node}"]

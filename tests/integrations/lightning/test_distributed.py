@@ -14,7 +14,7 @@ from tests.helpers import (
     run,
     run_all,
 )
-from tests.integrations.lightning.helpers import read, torchrun
+from tests.integrations.lightning.helpers import on_ranks, read, torchrun
 from tests.integrations.lightning.jobs import EVALUATIONS, PACKED, Source, packed
 from tests.integrations.lightning.test_several import Paired, two_sets
 
@@ -35,7 +35,7 @@ def alone(sampler="priority", **options):
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two_ranks")
-    run(*torchrun(2, "two_ranks", folder))
+    run(*on_ranks(2, "two_ranks", folder))
     return lambda name: read(folder, name)
 
 
@@ -142,7 +142,7 @@ def test_two_nodes(tmp_path):
 
 
 def test_tensor_parallel_peers_share_a_batch_and_count_once(tmp_path):
-    run(*torchrun(4, "model_parallel", tmp_path))
+    run(*on_ranks(4, "model_parallel", tmp_path))
     for name in ("priority", "validated"):
         first, its_peer, second, _ = read(tmp_path, name)
         assert first == its_peer
@@ -152,14 +152,14 @@ def test_tensor_parallel_peers_share_a_batch_and_count_once(tmp_path):
 def test_resuming_on_one_two_and_three_ranks(tmp_path):
     saver = SaveEverywhere(tmp_path, ["batch_end"])
     unbroken = alone(callbacks=[saver], max_epochs=3)
-    run(*torchrun(2, "resume", tmp_path, "two", saver.saved[2][0], 2))
-    run(*torchrun(3, "resume", tmp_path, "three", tmp_path / "two" / "4-batch_end.ckpt", 1))
+    run(*on_ranks(2, "resume", tmp_path, "two", saver.saved[2][0], 2))
+    run(*on_ranks(3, "resume", tmp_path, "three", tmp_path / "two" / "4-batch_end.ckpt", 1))
     assert merged(*read(tmp_path, "two")) == unbroken[3:]
     assert merged(*read(tmp_path, "three")) == unbroken[7:]
 
 
 def test_signals_at_random_lines_of_two_ranks(tmp_path):
-    output = run(*torchrun(2, tmp_path, 12, module="interrupt"))
+    output = run(*on_ranks(2, tmp_path, 12, module="interrupt"))
     assert "12 resumes" in output
 
 
@@ -180,7 +180,7 @@ def test_two_ranks_resume_an_unfinished_accumulation(seen):
 @pytest.fixture(scope="module")
 def combined(tmp_path_factory):
     folder = tmp_path_factory.mktemp("combined")
-    run(*torchrun(2, "combined", folder))
+    run(*on_ranks(2, "combined", folder))
     return folder
 
 

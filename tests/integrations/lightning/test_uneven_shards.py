@@ -5,7 +5,7 @@ import torch
 from torchmetrics.functional.classification import binary_accuracy, binary_auroc
 
 from tests.helpers import run
-from tests.integrations.lightning.helpers import read, torchrun
+from tests.integrations.lightning.helpers import on_ranks, read
 from tests.integrations.lightning.uneven_jobs import CASES, chance_of
 
 pytestmark = [pytest.mark.xdist_group("uneven"), pytest.mark.filterwarnings("ignore:No .* samples")]
@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.xdist_group("uneven"), pytest.mark.filterwarnings("ign
 @pytest.fixture(scope="module", params=[2, 3])
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("uneven")
-    run(*torchrun(request.param, request.param, folder, module="uneven_jobs"), timeout=120)
+    run(*on_ranks(request.param, request.param, folder, module="uneven_jobs"), timeout=120)
     return folder
 
 
