@@ -25,9 +25,9 @@ def refuse_accelerate() -> None:
     """For a sampler's methods. Accelerate offers no hook, so only their caller can tell."""
     if sys._getframe(2).f_globals.get("__name__") == "accelerate.data_loader":
         raise SamplingError(
-            "Accelerate would shard this sampler a second time, and lose its position. In place "
-            "of the DataLoader, use SamplingLoader or EvaluationLoader, which need no prepare() "
-            "and no skip_first_batches(), and move each batch to accelerator.device."
+            "Accelerate would shard this sampler a second time, and lose its position. To train, "
+            "use SamplingLoader, which needs no prepare() and no skip_first_batches(), and move "
+            "each batch to accelerator.device. To evaluate, prepare a plain DataLoader."
         )
 
 

@@ -43,6 +43,9 @@ def test_one_package_does_not_import_the_other_and_a_mix_is_named():
 import pytorch_lightning
 DataModule = ls.SamplingDataModule
 assert fit("pytorch_lightning") == True and "lightning" not in sys.modules
+import jsonargparse  # Nothing has named this class yet.
+(parser := jsonargparse.ArgumentParser()).add_argument("--sampler", type=ls.SamplerLike)
+assert parser.parse_args(["--sampler=RatioSampler"]).sampler.init_args.ratio == 1
 for positional in (True, False):
     assert "mixes `lightning` and `pytorch_lightning`" in fit("lightning.pytorch", positional)
 """)  # fmt: skip

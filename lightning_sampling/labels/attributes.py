@@ -1,6 +1,7 @@
 """Where datasets keep their labels and other columns: by convention, or as some libraries do."""
 
 import os
+import re
 from collections.abc import Mapping, MutableSequence, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ LABEL_NAMES = ("targets", "labels", "label")
 
 _TORCHVISION_VALUES = "_labels", "y"
 _TORCHVISION_PAIRS = "_samples", "_flat_character_images"
+_FILE = re.compile(r"\.(nii|gz|nrrd|mh[ad]|dcm|png|jpe?g|tiff?|bmp|np[yz]|h5|pt)$", re.IGNORECASE)
 
 Found = tuple[Any, Sequence[Any] | None]
 """The values, and the names of the classes if they are known."""
@@ -32,9 +34,15 @@ def labels_by_library(dataset: Any) -> Found | None:
         return _torchvision_labels(dataset)
     if "timm" in packages:
         return _timm_labels(dataset)
-    if "torch_geometric" in packages:
-        return _graph_labels(dataset)
     return None
+
+
+def target_transform(dataset: Any) -> Any:
+    return getattr(_below_augmix(dataset), "target_transform", None)
+
+
+def _below_augmix(dataset: Any) -> Any:
+    return getattr(dataset, "dataset", dataset) if "timm" in _packages(dataset) else dataset
 
 
 def records_of(dataset: Any) -> Sequence[Any] | None:
@@ -48,7 +56,7 @@ def records_of(dataset: Any) -> Sequence[Any] | None:
 
 def record_column(records: Sequence[Any], names: Sequence[str]) -> list[Any]:
     is_graph = not isinstance(records[0], Mapping)
-    wanted = (*names, "y") if is_graph and tuple(names) == LABEL_NAMES else names
+    wanted = ("y", *names) if is_graph and tuple(names) == LABEL_NAMES else names
     if (name := next((name for name in wanted if name in records[0]), None)) is None:
         raise MissingColumnError(
             f"The samples have no key {' or '.join(map(repr, wanted))}. Their keys are "
@@ -56,7 +64,7 @@ def record_column(records: Sequence[Any], names: Sequence[str]) -> list[Any]:
         )
     values: list[Any] = [record[name] if name in record else None for record in records]
     first = values[0]
-    if isinstance(first, str | os.PathLike) and (os.path.isfile(first) or ".nii" in str(first)):
+    if isinstance(first, os.PathLike) or (isinstance(first, str) and _FILE.search(first)):
         raise MissingColumnError(
             f"{name!r} holds files, such as {str(first)!r}, and no classes. Add a key for each "
             "sample's class, and name it as labels='KEY'."
@@ -70,6 +78,7 @@ def how_to_pass_labels(dataset: Any) -> str:
     """The `labels=` that would serve a dataset whose labels were not found."""
     likely = [name for name, value in _attributes(dataset) if _is_column(value, len(dataset))]
     loading = "labels=[dataset[i][1] for i in range(len(dataset))], which loads each sample once"
+    loading += " (for samples that are dicts, put the label's key for the 1)"
     if not likely:
         return loading
     return f"{' or '.join(f'labels={name!r}' for name in likely[:4])} if that is it; or {loading}"
@@ -105,7 +114,7 @@ def _torchvision_labels(dataset: Any) -> Found | None:
 
 
 def _timm_labels(dataset: Any) -> Found | None:
-    reader = getattr(getattr(dataset, "dataset", dataset), "reader", None)  # Through AugMix.
+    reader = getattr(_below_augmix(dataset), "reader", None)
     if (values := getattr(reader, "targets", None)) is None:
         if (samples := getattr(reader, "samples", None)) is None:
             return None
@@ -115,8 +124,10 @@ def _timm_labels(dataset: Any) -> Found | None:
     return values, [names.get(number, number) for number in range(max(names, default=-1) + 1)]
 
 
-def _graph_labels(dataset: Any) -> Found | None:
+def graph_labels(dataset: Any) -> Found | None:
     """Those of an `InMemoryDataset` that has one row of `y` for each graph."""
+    if "torch_geometric" not in _packages(dataset):
+        return None
     stored = getattr(vars(dataset).get("_data"), "y", None)
     ends = (getattr(dataset, "slices", None) or {}).get("y")
     if stored is None or ends is None or (ends.diff() != 1).any():

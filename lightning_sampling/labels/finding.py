@@ -21,10 +21,12 @@ from lightning_sampling.labels.attributes import (
     LABEL_NAMES,
     Found,
     class_names,
+    graph_labels,
     how_to_pass_labels,
     labels_by_library,
     record_column,
     records_of,
+    target_transform,
 )
 from lightning_sampling.labels.encoding import Labels, cross, encode
 from lightning_sampling.labels.multilabel import MultiLabels, encode_multilabel
@@ -165,7 +167,7 @@ def _find(data: Any, column: _Column, rows: Ints | None = None) -> Any:
     encoded = column.encode(_take(_from_torch(values), rows))
     if names is not None and hasattr(encoded, "named"):
         encoded = encoded.named(names)
-    transform = getattr(data, "target_transform", None)
+    transform = target_transform(data)
     if column.is_label and not column.as_stored and callable(transform):
         return transformed(encoded, transform)
     return encoded
@@ -204,6 +206,8 @@ def _stored_values(data: Any, column: _Column) -> Found:
         return _hugging_face_column(data.source, replace(column, attributes=(data.column_name,)))
     if is_plain_values(data):
         return record_column(data, column.attributes) if records_of(data) else data, None
+    if column.is_label and (found := graph_labels(data)):  # Its `label` may be anything.
+        return found
     names = class_names(data) if column.is_label else None
     for attribute in column.attributes:
         values = getattr(data, attribute, None)
@@ -238,7 +242,7 @@ def is_plain_values(data: Any) -> bool:
 def _hugging_face_column(data: Any, column: _Column) -> Found:
     name = next((name for name in column.attributes if name in data.column_names), None)
     if name is None:
-        where = " as labels=... to the DataModule" if column.is_label else ""
+        where = " as labels=..." if column.is_label else ""
         raise MissingColumnError(
             f"The dataset has no column {' or '.join(map(repr, column.attributes))}. "
             f"Pass one of {listing(data.column_names)}{where}."
@@ -254,7 +258,8 @@ def _hugging_face_column(data: Any, column: _Column) -> Found:
 
 def _from_torch(values: Any) -> Any:
     if isinstance(values, torch.Tensor):
-        return values.detach().cpu().to_dense().numpy()
+        values = values.detach().cpu().to_dense()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     if hasattr(values, "tocsr"):
         return values.tocsr()
     if hasattr(values, "column_name"):

@@ -2,11 +2,11 @@
 
 import inspect
 import pkgutil
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Callable, Mapping, MutableSequence
 from dataclasses import asdict
 from functools import cache, partial
 from importlib import resources
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import yaml
 
@@ -14,6 +14,11 @@ from lightning_sampling.engine.schedules import NAMED
 from lightning_sampling.engine.stages import Stages
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.samplers.base import GlobalBatchSampler
+
+# LightningCLI knows a class by its short name only once it is imported.
+from lightning_sampling.samplers import (  # noqa: F401  # isort: skip
+    cbgs, concat, grouped, priority, ratio, repeat_factor, shuffle, weighted,
+)  # fmt: skip
 
 # Ours, LightningCLI's and Hydra's.
 _NAME_KEYS = "name", "class_path", "_target_"
@@ -43,10 +48,11 @@ Preset = Literal[
     "balanced", "cbgs", "concat", "density", "group", "hard", "pk", "priority", "progressive",
     "ratio", "repeat_factor", "shuffle", "sqrt", "weighted",
 ]  # fmt: skip
-SamplerLike = (
-    Preset | BuildsSampler | str | dict[str, Preset | BuildsSampler] | dict[str, Any] | None
-)
-"""The type of a `sampler` option."""
+if TYPE_CHECKING:
+    SamplerLike = BuildsSampler | Callable[..., GlobalBatchSampler] | str | Mapping[str, Any] | None
+    """The type of a `sampler` option."""
+else:
+    SamplerLike = Preset | BuildsSampler | None  # It cannot save any other form in its config.
 
 
 def is_named(value: Any) -> bool:
@@ -77,7 +83,9 @@ def as_factory(given: Any) -> Any:
 
 
 def as_plain_data(given: Any) -> Any:
-    """The way back, for a sampler's class or a `partial`. Anything else stays what it is."""
+    """The way back, for a sampler's class, `partial` or config. Anything else stays what it is."""
+    if is_named(given) and _names_a_sampler(given):
+        return _plain(given)
     target, options = given, {}
     if isinstance(given, partial) and not given.args:
         target, options = given.func, given.keywords
@@ -88,6 +96,15 @@ def as_plain_data(given: Any) -> Any:
     # A module of ours may move, and its public name will not.
     is_public = _resolved(owner.__qualname__) is owner
     return {"name": name if is_public else f"{owner.__module__}.{name}", **_plain(options)}
+
+
+def _names_a_sampler(named: Mapping[str, Any]) -> bool:
+    """Of those that are loaded: a model's config has a name too, which is not ours to import."""
+    name = _taken_apart(named)[0]
+    classes = [GlobalBatchSampler]
+    for kind in classes:
+        classes.extend(kind.__subclasses__())
+    return name in _presets() or any(kind.__name__ in name.split(".") for kind in classes)
 
 
 def _plain(value: Any) -> Any:
@@ -112,9 +129,11 @@ def _with_schedules(value: Any) -> Any:
 
 
 def _taken_apart(named: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    nested = {key: value for part in _NESTING_KEYS for key, value in named.get(part, {}).items()}
+    nested = {
+        key: value for part in _NESTING_KEYS for key, value in (named.get(part) or {}).items()
+    }
     apart = *_NAME_KEYS, *_NESTING_KEYS, *_HYDRA_KEYS
-    name = next(named[key] for key in _NAME_KEYS if key in named)
+    name = next(named[key] for key in _NAME_KEYS if isinstance(named.get(key), str))
     return name, nested | {key: value for key, value in named.items() if key not in apart}
 
 

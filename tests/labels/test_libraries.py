@@ -46,6 +46,8 @@ def test_timm(tmp_path):
     data = pytest.importorskip("timm.data")
     dataset = data.ImageDataset(str(write_images(tmp_path / "folder")))
     assert found(dataset) == found(data.AugMixDataset(dataset)) == NAMES
+    merged = data.ImageDataset(str(tmp_path / "folder"), target_transform=lambda label: 0)
+    assert found(data.AugMixDataset(merged)) == ["0"] * 4
     Image.new("RGB", (2, 2)).save(tmp_path / "folder/dog/3.jpg")
     assert dataset[3][1] == ls.find_labels(dataset).classes[1]
 
@@ -64,12 +66,14 @@ def test_monai(torchscript):
     assert found(dataset) == ["0", "0", "0", "1"]
     assert found(Subset(dataset, [3, 0]), "site") == ["dog", "cat"]
     with pytest.raises(ls.SamplingError, match="holds files"):
-        ls.find_labels(data.Dataset([{"label": "mask.nii.gz"}]))
+        ls.find_labels(data.Dataset([{"label": "masks/0.png"}]))
 
 
 def test_pytorch_geometric(torchscript):
     data = pytest.importorskip("torch_geometric.data")
-    graphs = [data.Data(x=torch.ones(2 + n, 1), y=torch.tensor([n // 3])) for n in range(4)]
+    graphs = [
+        data.Data(x=torch.ones(2 + n, 1), y=torch.tensor([n // 3]), label=n) for n in range(4)
+    ]
     dataset = data.InMemoryDataset()
     dataset._data, dataset.slices = dataset.collate(graphs)
     loader = ls.SamplingLoader(

@@ -64,11 +64,17 @@ class SamplingTrainer(Trainer):
     ) -> None:
         known = inspect.signature(Trainer.__init__).parameters
         super().__init__(*arguments, **{key: options.pop(key) for key in known if key in options})
-        self._factory = partial(as_factory(sampler or "ShuffleSampler"), **options)
+        if not callable(factory := as_factory(sampler or "ShuffleSampler")):
+            raise SamplingError(
+                "SamplingTrainer builds the sampler, once it knows the rank. Pass its name, its "
+                "class or a partial, without the data."
+            )
+        self._factory = partial(factory, **options)
         self._labels = labels
         self._loader: Any = None
         # Around a subclass's own, which need not call ours.
         vars(self)["compute_loss"] = self._with_feedback(self.compute_loss)
+        vars(self)["training_step"] = partial(self._step, self.training_step)
 
     @property
     def sampler(self) -> GlobalBatchSampler:
@@ -118,7 +124,15 @@ class SamplingTrainer(Trainer):
             common["batch_size"] = self._train_batch_size
         if own.get("seed") is None:
             common["seed"] = args.seed if args.data_seed is None else args.data_seed
-        sampler = build_sampler(self._factory, with_labels(dataset, self._labels), **common)
+        try:
+            sampler = build_sampler(self._factory, with_labels(dataset, self._labels), **common)
+        except SamplingError as error:
+            if self._labels is None and self._loss_shifts_labels:
+                error.add_note(
+                    "A language model's labels are no classes. Name a column of classes in "
+                    "labels=, or for feedback alone give focus=0.9 and no sampler."
+                )
+            raise
         if sampler.wanted_output("validation") or sampler.wanted_output("train") not in _OUTPUTS:
             raise SamplingError(
                 "SamplingTrainer forwards training losses alone: unset source, adapt_source and "
@@ -147,9 +161,11 @@ class SamplingTrainer(Trainer):
 
     # Losses
 
-    def training_step(self, *arguments: Any, **options: Any) -> Tensor:
+    def _step(self, train: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
         self._losses: Tensor | None = None
-        loss = super().training_step(*arguments, **options)
+        loss = train(*arguments, **options)
+        if self._losses is None and self.sampler.learners:
+            raise SamplingError("For feedback, training_step must call self.compute_loss.")
         self._loader.untrained.popleft()
         self.sampler.cursor.commit(self.sampler.step)
         self.sampler.report_losses(self._losses)
@@ -161,7 +177,10 @@ class SamplingTrainer(Trainer):
             if not (self.is_in_train and model.training and self._needs_losses()):
                 return compute(model, inputs, return_outputs=return_outputs, **more)
             # A copy, since the Trainer may take the labels out.
-            loss, outputs = compute(model, {**inputs}, return_outputs=True, **more)
+            found = compute(model, {**inputs}, return_outputs=True, **more)
+            if not isinstance(found, tuple):
+                raise SamplingError("With return_outputs, compute_loss must give (loss, outputs).")
+            loss, outputs = found
             loss = self._note(loss, outputs, inputs, more.get("num_items_in_batch") is not None)
             return (loss, outputs) if return_outputs else loss
 
@@ -176,6 +195,10 @@ class SamplingTrainer(Trainer):
         sampler = self.sampler
         with torch.set_grad_enabled(sampler.focus > 0):
             self._losses = self.per_sample_loss(outputs, inputs) if sampler.learners else None
+        rows = len(self._loader.untrained[0])
+        if self._losses is not None and self._losses.shape != (rows,):
+            shape = tuple(self._losses.shape)
+            raise losses.unknown_loss(f"{shape} values for {rows} samples, as when they are packed")
         size = sampler.batch_weight(sampler.step)
         if sampler.focus and self._losses is not None:
             self._check_loss_is_known()

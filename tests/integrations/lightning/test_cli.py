@@ -82,7 +82,6 @@ def test_the_manuals_stages():
     ("sampler", "flags", "share"),
     [
         ("ratio", [], 0.5),
-        ({"name": "ratio", "ratio": 3}, ["--data.sampler.ratio=9"], 0.9),
         (None, ["--data.sampler=RatioSampler", "--data.sampler.ratio=3"], 0.75),
         (RATIO, ["--data.sampler.ratio={0: 2, 1: 1, 2: 1}"], 0.5),
     ],
@@ -91,9 +90,10 @@ def test_other_ways_to_name_it(sampler, flags, share):
     assert built(parsed(sampler, *flags)).class_probabilities()[0] == pytest.approx(share)
 
 
-def test_another_constructor():
-    data = parsed({"name": "WeightedSampler.inverse_frequency"})
-    assert built(data).sample_probabilities()[LABELS == 2].sum() == pytest.approx(1 / 3)
+@pytest.mark.parametrize("given", [["ratio", "--data.sampler.ratio=9"], [{"name": "ratio"}]])
+def test_what_it_could_not_save_is_refused(given):
+    with pytest.raises(SystemExit):
+        parsed(*given)
 
 
 def test_the_printed_config_lists_the_options_and_reads_back(capsys):

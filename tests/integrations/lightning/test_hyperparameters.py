@@ -5,6 +5,7 @@ import torch
 import yaml
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.loggers import CSVLogger
+from omegaconf import OmegaConf
 
 import lightning_sampling as ls
 from tests.helpers import Recorder, SaveEverywhere, data_module, fit, numbered
@@ -25,6 +26,8 @@ class Own(LightningDataModule):
     "sampler",
     [
         {"name": "priority", "update_every": 2},
+        {"name": "ratio", "ratio": ls.Stages({0: 1, 0.5: 2})},
+        OmegaConf.create({"_target_": "lightning_sampling.ClassBalancedSampler", "mix": [0, 1]}),
         ls.ClassPrioritySampler,
         partial(ls.ClassPrioritySampler, mix=ls.Triangle(bend=2), update_every=2),
         partial(ls.RatioSampler, ratio=ls.Stages({0: 1, 0.5: 2}, blend=True)),

@@ -2,6 +2,7 @@ import datasets
 import pytest
 import torch
 import transformers
+from accelerate import Accelerator
 from accelerate.data_loader import prepare_data_loader, skip_first_batches
 from torch.utils.data import DataLoader
 
@@ -135,8 +136,20 @@ class OwnLoss(Watched):
         return (loss, outputs) if return_outputs else loss
 
 
-def test_a_subclass_with_its_own_loss_gives_feedback_and_evaluates(tmp_path):
-    trainer = trained(tmp_path, kind=OwnLoss, sampler="priority", args={"save_strategy": "no"})
+class OwnStep(SamplingTrainer):
+    def training_step(self, model, inputs, count):
+        (loss := self.compute_loss(model.train(), inputs)).backward()
+        return loss.detach()
+
+
+class Blind(SamplingTrainer):
+    def training_step(self, model, inputs, count):
+        return model(**inputs).loss.detach()
+
+
+@pytest.mark.parametrize("kind", [OwnLoss, OwnStep])
+def test_a_subclass_with_its_own_loss_gives_feedback_and_evaluates(kind, tmp_path):
+    trainer = trained(tmp_path, kind=kind, sampler="priority", args={"save_strategy": "no"})
     assert len(set(trainer.sampler.class_difficulty())) == 3
     assert trainer.evaluate(trainer.train_dataset)["eval_loss"] > 0
 
@@ -144,6 +157,9 @@ def test_a_subclass_with_its_own_loss_gives_feedback_and_evaluates(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"kind": Blind, "sampler": "priority"}, "must call self.compute_loss"),
+        ({"causal": True, "sampler": "hard"}, "give focus=0.9 and no sampler"),
+        ({"sampler": ls.RatioSampler(LABELS, batch_size=6)}, "without the data"),
         ({"kind": OwnLoss, "sampler": "hard"}, "write per_sample_loss"),
         ({"sampler": "priority", "source": "validation"}, "training losses alone"),
         ({"args": {"train_sampling_strategy": "group_by_length"}}, "give bucket_by"),
@@ -191,3 +207,13 @@ def test_accelerate_may_not_shard_or_skip_a_sampler(attempt):
     loader = DataLoader(numbered(), batch_sampler=ls.RatioSampler(LABELS, batch_size=6))
     with pytest.raises(ls.SamplingError, match="use SamplingLoader"):
         attempt(loader)
+
+
+def test_an_accumulation_under_accelerate_ends_with_the_epoch():
+    accelerator, model = Accelerator(cpu=True, gradient_accumulation_steps=3), torch.nn.Linear(1, 1)
+    loader, steps = accelerator.prepare(ls.SamplingLoader(numbered(), batch_size=15)), []
+    for _ in range(2):
+        for _ in loader:
+            with accelerator.accumulate(model):
+                steps.append(accelerator.sync_gradients)
+    assert steps == [False, False, True, True] * 2
