@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test compat lint bench
+.PHONY: train test compat lint bench gpu
 .PRECIOUS: .venv/with-%
 
 train: .venv/with-table
@@ -21,6 +21,9 @@ lint: .venv/with-test
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu: .venv/with-test
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

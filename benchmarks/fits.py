@@ -13,8 +13,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import lightning_sampling as ls
-from benchmarks.samplers import balancing
-from benchmarks.timing import COLUMNS, heading, long_tailed, versus
+from benchmarks.timing import COLUMNS, balancing, heading, long_tailed, versus
+
+QUIET = dict.fromkeys(
+    ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+)
 
 
 class Model(LightningModule):
@@ -24,8 +27,11 @@ class Model(LightningModule):
             nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, classes)
         )
 
+    def forward(self, inputs):
+        return self.net(inputs)
+
     def training_step(self, batch):
-        losses = F.cross_entropy(self.net(batch[0]), batch[1], reduction="none")
+        losses = F.cross_entropy(self(batch[0]), batch[1], reduction="none")
         return {"loss": losses.mean(), "per_sample_loss": losses}
 
     def configure_optimizers(self):
@@ -36,8 +42,7 @@ def step_times(rounds, shape, *feeds, **options):
     """The best time of a step for each feed, set-up included. The feeds take turns."""
 
     def fit(feed):
-        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        trainer = Trainer(accelerator="cpu", enable_model_summary=False, **quiet, **options)
+        trainer = Trainer(accelerator="cpu", **QUIET, **options)
         start = time.perf_counter()
         trainer.fit(Model(*shape), feed())
         return (time.perf_counter() - start) / trainer.global_step

@@ -23,6 +23,7 @@ from torchrl.data import PrioritizedSampler, TensorStorage
 import lightning_sampling as ls
 from benchmarks.timing import (
     COLUMNS,
+    balancing,
     best_of,
     drain,
     duration,
@@ -40,14 +41,6 @@ WEIGHTED = "`WeightedRandomSampler`"
 
 def batched(sampler, batch=BATCH):
     return BatchSampler(sampler, batch, drop_last=True)
-
-
-def by_weight(weights):
-    return WeightedRandomSampler(torch.as_tensor(weights), len(weights))
-
-
-def balancing(labels):
-    return by_weight(1 / np.bincount(labels)[labels])
 
 
 def race(work, peer_name, ours, peer, target, rounds=3):

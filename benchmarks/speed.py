@@ -4,7 +4,7 @@ import logging
 import sys
 import warnings
 
-from benchmarks import fits, interfaces, options, samplers
+from benchmarks import feeding, fits, interfaces, options, samplers
 
 SECTIONS = (
     samplers.epochs,
@@ -17,6 +17,8 @@ SECTIONS = (
     options.padding,
     options.planning,
     options.learning,
+    feeding.images,
+    feeding.stored,
     interfaces.reading,
     interfaces.decoding,
     interfaces.waiting,

@@ -5,6 +5,8 @@ import time
 from collections import deque
 
 import numpy as np
+import torch
+from torch.utils.data import WeightedRandomSampler
 
 
 def long_tailed(samples=3_000_000, classes=1000, imbalance=100):
@@ -14,6 +16,14 @@ def long_tailed(samples=3_000_000, classes=1000, imbalance=100):
 
 def from_counts(counts):
     return np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+
+
+def by_weight(weights):
+    return WeightedRandomSampler(torch.as_tensor(weights), len(weights))
+
+
+def balancing(labels):
+    return by_weight(1 / np.bincount(labels)[labels])
 
 
 def drain(batches):

@@ -1,6 +1,6 @@
 from .data.arrays import ArrayDataset as ArrayDataset
 from .data.collate import Collate as Collate
-from .data.images.dataset import ImageTransform as ImageTransform
+from .data.images.transform import ImageTransform as ImageTransform
 from .data.wrappers import (
     CBGSDataset as CBGSDataset,
     ConcatDataset as ConcatDataset,

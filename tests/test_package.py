@@ -24,7 +24,7 @@ def test_samplers_and_loaders_need_no_lightning():
 
 LAYERS = [
     "app", "transformers", "datamodules", "integrations", "reporting", "loading", "samplers",
-    "feedback", "data", "labels", "engine", "ranks", "errors",
+    "feedback", "data", "labels", "engine", "transfers", "ranks", "errors",
 ]  # fmt: skip
 LOWEST_USER = dict.fromkeys(["hydra", "omegaconf"], "app")
 LOWEST_USER |= dict.fromkeys(["lightning", "accelerate"], "integrations")

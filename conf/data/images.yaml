@@ -20,6 +20,8 @@ exact_labels: false
 encoding: utf-8
 date_order: null
 verify: true  # decode every image before training
+cache_gb: 2  # on each machine, for decoded images
+num_workers: null  # chosen for the machine
 mode: RGB
 white: null  # the brightest value of images with over 8 bits, such as 4095
 transform:

@@ -26,7 +26,7 @@ _TOP_LEVEL = {
 # These may change with the machine. The sampler checks the global batch for itself.
 _MOVABLE = {*OPTION_DEFAULTS, "batch_size", "global_batch_size", "eval_batch_size", "root"}
 # These change nothing that was trained.
-_MOVABLE |= {"decision", "verify"}
+_MOVABLE |= {"decision", "verify", "cache_gb"}
 # Files may move too, so they are told apart by what they hold.
 _PATHS = {"path", "val_path", "test_path", "features", "labels"}
 _PRIORITY_PRESETS = {

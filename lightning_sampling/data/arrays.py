@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from lightning_sampling.data.memmaps import ByName
+from lightning_sampling.data.memmaps import ByName, mapped_file
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.labels.encoding import encode
+from lightning_sampling.transfers import to_device
 
 
 class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
-    """Rows of NumPy arrays, memmaps or tensors, never copied whole. The last holds labels.
+    """Rows of NumPy arrays, memmaps or tensors on any device. The last holds labels.
 
     String labels become positions in `classes`. `groups`, `sources` and `weights` are optional
     columns for the samplers that use them. `columns` holds others by name, such as lengths.
@@ -34,12 +35,12 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
         weights: Any = None,
         columns: Mapping[str, Any] | None = None,
     ) -> None:
-        self.arrays = [*map(_numeric, arrays[:-1]), *map(np.asarray, arrays[-1:])]
+        self.arrays = [*map(_numeric, arrays[:-1]), *map(_stored, arrays[-1:])]
         if len({len(array) for array in self.arrays}) != 1:
             lengths = listing(len(array) for array in self.arrays)
             raise SamplingError(f"The arrays have {lengths or 'no'} rows: give them one length.")
         self.classes = classes
-        if self.arrays[-1].dtype.kind in "OSUT":
+        if _is_text(self.arrays[-1]):
             self._number_labels(arrays[-1])
         self.groups, self.sources, self.weights = groups, sources, weights
         self.columns = dict(columns or {})
@@ -60,28 +61,53 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
         return len(self.arrays[0])
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
-        return tuple(torch.from_numpy(np.array(array[index])) for array in self.arrays)
+        return tuple(_copied(array[index]) for array in self.arrays)
 
     def __getstate__(self) -> dict[str, Any]:
         """`ddp_spawn` pickles the dataset for each rank."""
         is_spawning = multiprocessing.context.get_spawning_popen() is not None
-        return vars(self) | ({"arrays": list(map(ByName, self.arrays))} if is_spawning else {})
+        named = [ByName(each) if isinstance(each, np.ndarray) else each for each in self.arrays]
+        return vars(self) | ({"arrays": named} if is_spawning else {})
 
     def read_batch(self, indices: Ints) -> list[torch.Tensor]:
-        return [torch.from_numpy(_rows(array, indices)) for array in self.arrays]
+        return [_rows(array, indices) for array in self.arrays]
+
+
+def _stored(values: Any) -> Any:
+    """A NumPy array, unless it is a tensor that NumPy cannot hold."""
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    return values if not values.is_cpu or values.dtype == torch.bfloat16 else np.asarray(values)
+
+
+def _is_text(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind in "OSUT"
+
+
+def _copied(row: Any) -> torch.Tensor:
+    return row.clone() if isinstance(row, torch.Tensor) else torch.from_numpy(np.array(row))
 
 
 def _numeric(values: Any) -> Any:
     """A DataFrame with columns of several types converts to Python objects."""
-    array = np.asarray(values)
+    array = _stored(values)
     try:
-        return array.astype(np.float32) if array.dtype.kind in "OSUT" else array
+        return array.astype(np.float32) if _is_text(array) else array
     except (TypeError, ValueError) as error:
         raise SamplingError(
             f"Only the last array may hold text ({error}). Encode it, or use TableDataModule."
         ) from error
 
 
-def _rows(array: Any, indices: Ints) -> Any:
+def _rows(array: Any, indices: Ints) -> torch.Tensor:
+    if isinstance(array, torch.Tensor):
+        return array[to_device(torch.from_numpy(indices), array.device)]
+    if mapped_file(array) is None:
+        return torch.from_numpy(_taken(array, indices))
+    order = indices.argsort()  # A file is read from its start to its end.
+    return torch.from_numpy(_taken(array, indices[order]).take(order.argsort(), axis=0))
+
+
+def _taken(array: Any, indices: Ints) -> Any:
     # take() is the faster of the two, but first copies an array that is not contiguous.
     return array.take(indices, axis=0) if array.flags.c_contiguous else array[indices]

@@ -7,34 +7,64 @@ list or a dict of tensors. Torch's `__getitems__` cannot serve, as it must retur
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.hugging_face import ArrowReader, is_hugging_face
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.transfers import to_device
 
 ReadBatch = Callable[[Ints], Any]
 
 
-def batch_reader(dataset: Any) -> ReadBatch | None:
-    """A function from indices to a collated batch, or None if samples must be read one by one."""
+class Unfinished(NamedTuple):
+    """A batch whose first tensor travels in a small form, which `finish` makes the real one."""
+
+    tensors: list[torch.Tensor]
+    finish: Callable[[torch.Tensor], torch.Tensor]
+
+
+def batch_reader(dataset: Any, is_part: bool = False) -> ReadBatch | None:
+    """A function from indices to a collated batch, or None if samples must be read one by one.
+
+    That of a part of a concatenation must give plain tensors.
+    """
     reader = _sample_reader(type(dataset))
     if reader is TensorDataset:
         dense = all(tensor.layout == torch.strided for tensor in dataset.tensors)
         return partial(_read_tensors, dataset.tensors) if dense else None
     if reader is Subset:
-        inner = batch_reader(dataset.dataset)
+        inner = batch_reader(dataset.dataset, is_part)
         return inner and partial(_read_subset, inner, np.asarray(dataset.indices, np.int64))
     if reader is ConcatDataset:
-        parts = [batch_reader(part) for part in dataset.datasets]
+        parts = [batch_reader(part, is_part=True) for part in dataset.datasets]
         starts = np.array([0, *dataset.cumulative_sizes[:-1]])
         names = getattr(dataset, "names", range(len(parts)))
         return partial(_read_parts, parts, names, starts) if all(parts) else None
+    if is_hugging_face(reader) and not is_part:
+        return ArrowReader(dataset)
+    if "unfinished_reader" in vars(reader) and not is_part:
+        unfinished: ReadBatch | None = dataset.unfinished_reader()
+        return unfinished
     return dataset.read_batch if "read_batch" in vars(reader) else None
+
+
+def stored_arrays(dataset: Any) -> tuple[Sequence[Any], Ints | None] | None:
+    """If its samples are just rows of some arrays: those, and which rows, unless it is all."""
+    reader = _sample_reader(type(dataset))
+    if reader is Subset and (inner := stored_arrays(dataset.dataset)):
+        rows = np.asarray(dataset.indices, np.int64)
+        if inner[1] is None:  # An index below 0 counts from the end.
+            return inner[0], np.where(rows < 0, rows + len(inner[0][0]), rows)
+        return inner[0], inner[1].take(rows)
+    if reader is TensorDataset and all(t.layout == torch.strided for t in dataset.tensors):
+        return dataset.tensors, None
+    return (dataset.arrays, None) if reader is ArrayDataset else None
 
 
 def is_plain_storage(dataset: Any) -> bool:
@@ -55,7 +85,7 @@ def _sample_reader(kind: type) -> type:
 
 def _read_tensors(tensors: Sequence[torch.Tensor], indices: Ints) -> list[torch.Tensor]:
     rows = torch.from_numpy(indices)
-    return [tensor.index_select(0, rows.to(tensor.device)) for tensor in tensors]
+    return [tensor.index_select(0, to_device(rows, tensor.device)) for tensor in tensors]
 
 
 def _read_subset(inner: ReadBatch, rows: Ints, indices: Ints) -> Any:

@@ -8,12 +8,17 @@ import numpy as np
 from lightning_sampling.engine.arrays import Array
 
 
+def mapped_file(array: Any) -> Any:
+    """The memmap that it is a view of, or None."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array if isinstance(array, np.memmap) else None
+
+
 def reduce_array(array: Array) -> Any:
     """As `array.__reduce__()`, but a view of a mapped file is mapped again."""
-    whole: Any = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    path = whole.filename if isinstance(whole, np.memmap) and whole.mode != "c" else None
+    whole = mapped_file(array)
+    path = whole.filename if whole is not None and whole.mode != "c" else None
     if path is None or not os.path.isfile(path) or not array.size:
         return array.__reduce__()
     start = array.ctypes.data - whole.ctypes.data

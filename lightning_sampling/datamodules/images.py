@@ -11,21 +11,26 @@ import numpy as np
 from torch.utils.data import Subset
 
 from lightning_sampling.data.images import files as image_files
+from lightning_sampling.data.images.cache import ImageCache
 from lightning_sampling.data.images.checks import identical_files, naming, unreadable
-from lightning_sampling.data.images.dataset import ImageDataset, ImageTransform, PackedStrings
+from lightning_sampling.data.images.dataset import ImageDataset, PackedStrings
+from lightning_sampling.data.images.transform import ImageTransform
 from lightning_sampling.data.splits import SPLITS
 from lightning_sampling.data.tables.collection import TableFormat, Tables
 from lightning_sampling.data.ties import refuse_same_file
 from lightning_sampling.datamodules.splitting import SplitData, SplitDataModule, targets_of
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.strata import Rows
-from lightning_sampling.errors import SamplingError, listed, listing, warn_about_data
+from lightning_sampling.errors import SamplingError, listed, listing, number, warn_about_data
 from lightning_sampling.integrations.lightning.ranks import gather_objects
 from lightning_sampling.integrations.lightning.trainers import rank_options
 from lightning_sampling.labels.columns import LabelColumns
 from lightning_sampling.labels.encoding import Labels, encode
 from lightning_sampling.labels.multilabel import MultiLabels
 from lightning_sampling.labels.spelling import fold, name_classes
+from lightning_sampling.loading.workers import default_workers
+
+_FEWEST_FOR_WORKERS = 500
 
 
 class ImageDataModule(SplitDataModule):
@@ -42,6 +47,8 @@ class ImageDataModule(SplitDataModule):
         mode: "RGB", or "L" for greyscale.
         white: the brightest value of images with over 8 bits; by default 65535, or 1 for floats.
         verify: decode every image before a fit, and name all that cannot be read.
+        cache_gb: each machine's memory for decoded images, if the transform is `ImageTransform`.
+        num_workers: by default chosen for the machine, again for `ImageTransform` alone.
         label_separator, unlabelled, exact_labels, encoding, date_order: as in `TableDataModule`.
         options: as in `SplitDataModule`.
     """
@@ -66,6 +73,8 @@ class ImageDataModule(SplitDataModule):
         mode: str = "RGB",
         white: float | None = None,
         verify: bool = True,
+        cache_gb: float = 2,
+        num_workers: int | None = None,
         exact_labels: bool = False,
         encoding: str = "utf-8",
         date_order: str | None = None,
@@ -74,7 +83,9 @@ class ImageDataModule(SplitDataModule):
         self._transforms = transform or ImageTransform(), eval_transform or ImageTransform()
         if transform is not None and eval_transform is None:
             raise SamplingError("transform is for training alone: give eval_transform as well.")
-        super().__init__(**options)
+        super().__init__(num_workers=num_workers or 0, **options)
+        self.cache_gb, self._chooses_workers = number("cache_gb", cache_gb), num_workers is None
+        self._caches: dict[str, ImageCache] = {}
         given = {"train": path, "val": val_path, "test": test_path}
         self.paths = {split: os.path.expanduser(path) for split, path in given.items() if path}
         self.root, self.predict_path, self.mode, self.white = root, predict_path, mode, white
@@ -89,7 +100,8 @@ class ImageDataModule(SplitDataModule):
         self.label = replace(self.label, separator=self.label.separator or "")
         if isinstance(transform := self._transforms[0], ImageTransform) and transform.augment:
             transform = copy(transform)
-            transform.mirror, self._transforms = True, (transform, self._transforms[1])
+            transform.mirror = transform.crops_original = True
+            self._transforms = transform, self._transforms[1]
 
     def setup(self, stage: str | None = None) -> None:
         if self._unverified and stage in (None, "fit"):
@@ -100,6 +112,55 @@ class ImageDataModule(SplitDataModule):
                 raise SamplingError(naming(broken))
             self._unverified = False
         super().setup(stage)
+
+    def train_dataloader(self) -> Any:
+        loader = super().train_dataloader()
+        self._cache("train", loader.sampler)
+        self._cache("val", None)
+        return loader
+
+    def teardown(self, stage: str | None = None) -> None:
+        super().teardown(stage)
+        for split in self._caches.keys() & self._datasets.keys():
+            self._datasets[split].dataset.cache = None
+        self._caches.clear()
+
+    def _cache(self, split: str, sampler: Any) -> None:
+        """Give a set the memory that is left, for the images that are drawn most often."""
+        images = getattr(self.dataset(split), "dataset", None)
+        own = images.own_transform if isinstance(images, ImageDataset) else None
+        if images is None or own is None or own.crops_original:
+            return
+        if split not in self._caches:
+            shape = own.shrunk_size, own.shrunk_size, len(self.mode)
+            left = self.cache_gb * 1e9 / self._ranks_a_machine()
+            left -= sum(cache.nbytes for cache in self._caches.values())
+            rows, most = np.asarray(self.dataset(split).indices), int(left // np.prod(shape))
+            if sampler is not None and len(rows) > most:
+                rows = rows[self._most_drawn_first(sampler, rows)]
+            self._caches[split] = ImageCache(len(images), rows[:most], shape)
+        images.cache = self._caches[split]
+
+    def _most_drawn_first(self, sampler: Any, rows: Ints) -> Ints:
+        """Of equals, those of rare classes, which a schedule will come to favour."""
+        labels = self.whole.labels
+        sizes = labels.counts[labels.codes[rows]] if isinstance(labels, Labels) else 0 * rows
+        return np.lexsort((sizes, -sampler.sample_probabilities().astype(np.float32)))
+
+    def _options_of_loaders(self) -> dict[str, Any]:
+        """Other code may not bear a worker: it may use the GPU, or keep counts."""
+        is_ours = all(type(transform) is ImageTransform for transform in self._transforms)
+        if not self._chooses_workers or not is_ours or self.loader_options.get("collate_fn"):
+            return self.loader_options
+        chosen = default_workers(self._ranks_a_machine()) if self._has_many_images() else {}
+        return chosen | {k: v for k, v in self.loader_options.items() if v or k != "num_workers"}
+
+    def _has_many_images(self) -> bool:
+        images = self.whole.dataset if "train" in self.paths else self.dataset("predict")
+        return len(images) >= _FEWEST_FOR_WORKERS
+
+    def _ranks_a_machine(self) -> int:
+        return 1 if self.trainer is None else self.trainer.num_devices
 
     def load(self) -> SplitData:
         if "train" not in self.paths:

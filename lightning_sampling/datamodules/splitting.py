@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch.utils.data import Subset
 
 from lightning_sampling.data.arrays import ArrayDataset
@@ -84,7 +85,9 @@ class SplitDataModule(SamplingDataModule):
             groups=None if self._groups is None else find_labels(self._groups),
             times=None if self._times is None else _orderable(self._times),
             given=None if self._splits is None else split_numbers(find_labels(self._splits)),
-            ties={"their input": copies_in_array(dataset.arrays[0])} if finds_copies else {},
+            ties={"their input": copies_in_array(_on_host(dataset.arrays[0]))}
+            if finds_copies
+            else {},
         )
         if given is not None:
             self.sample_by(labels, rows)
@@ -155,6 +158,15 @@ class SplitDataModule(SamplingDataModule):
 
     def _unaugmented_training_set(self) -> Any:
         return self._part(self.rows("train"), for_training=False)
+
+
+def _on_host(array: Any) -> Any:
+    """In a form that tells equal rows apart from others."""
+    if isinstance(array, torch.Tensor):
+        return (array.view(torch.int16) if array.dtype == torch.bfloat16 else array).numpy(
+            force=True
+        )
+    return array
 
 
 def _transformed(dataset: Any, transform: Callable[[Any], Any] | None) -> Any:

@@ -7,6 +7,7 @@ from itertools import count, islice, tee
 from typing import Any
 
 import numpy as np
+import torch
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.engine.length import RunLength
@@ -76,20 +77,24 @@ class BatchLoader(_Loader):
     def __iter__(self) -> Iterator[Any]:
         return self.main_pass(len(self))
 
-    def main_pass(self, stop: int) -> Iterator[Any]:
+    def main_pass(self, stop: int, device: torch.device | None = None) -> Iterator[Any]:
         """From the sampler's cursor up to a step. Nothing later is drawn, even by workers."""
-        self._limit_prefetch(self.sampler.max_prefetch)
-        read = partial(self._reader, is_stopping=self._is_stopping)
+        self._limit_prefetch(most := self.sampler.max_prefetch)
+        ahead = None if most is None else most - self._held
+        draws = stop * self.sampler.draws_a_step / self.sampler.num_replicas
+        read = partial(
+            self._reader, is_stopping=self._is_stopping, device=device, ahead=ahead, draws=draws
+        )
         return _read_pass(self.sampler, read, stop, self.recent_indices)
 
-    def running_pass(self) -> Iterator[Any]:
+    def running_pass(self, device: torch.device | None) -> Iterator[Any]:
         """An epoch's number of batches from the cursor on, into the next epoch if need be."""
         sampler, left = self.sampler, len(self)
         while left:
             epochs, step = divmod(sampler.step, len(self))
             sampler.cursor.seek(sampler.epoch + epochs, step)
             left -= (stop := min(len(self), step + left)) - step
-            yield from self.main_pass(stop)
+            yield from self.main_pass(stop, device)
 
     def side_pass(self) -> Iterator[Any]:
         """The whole current epoch, from a copy of the sampler, so that training does not notice."""
@@ -166,12 +171,14 @@ class OrderedLoader(_Loader):
         rows = self.sampler.rows(step) if step < len(self.sampler) else range(size - 1, size)
         return np.arange(rows.start, rows.stop)
 
-    def _pass(self, reader: Reader, steps: int) -> Iterator[Any]:
+    def _pass(
+        self, reader: Reader, steps: int, device: torch.device | None = None
+    ) -> Iterator[Any]:
         requests = (
             (rows, (self._seed, "evaluation", int(rows[0])))
             for rows in map(self._rows, range(steps))
         )
-        for step, (batch, order) in enumerate(reader(requests, self._is_stopping)):
+        for step, (batch, order) in enumerate(reader(requests, self._is_stopping, device)):
             self._orders.pop(step, None)
             if order is not None:
                 self._orders[step] = order

@@ -10,13 +10,20 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from lightning_sampling.data.batched import batch_reader, is_plain_storage
+from lightning_sampling.data.batched import (
+    Unfinished,
+    batch_reader,
+    is_plain_storage,
+    stored_arrays,
+)
 from lightning_sampling.data.collate import Collate
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError, listing
+from lightning_sampling.loading.devices import DeviceFeed
 from lightning_sampling.loading.generators import Origin, OwnGenerators, global_generators_seeded
 from lightning_sampling.loading.row_order import marks_of, row_order
 from lightning_sampling.loading.workers import starting_workers
+from lightning_sampling.transfers import to_device
 
 Request = tuple[Ints, Origin]
 """A batch's indices, and what its random numbers are derived from."""
@@ -45,13 +52,13 @@ class BatchSource(Dataset[Any]):
         is_ours = type(self._collate) is Collate
         plain = is_ours and not getattr(self._collate, "declared", None)
         self._read_batch = batch_reader(dataset) if plain else None
-        self._may_augment = not (plain and is_plain_storage(dataset))
+        self.only_copies = plain and is_plain_storage(dataset)
         self._own_generators = OwnGenerators(dataset, collate)
         self._left_to_watch: float = 0 if is_ours else watched
 
     def __getitem__(self, request: Request) -> Loaded:
         indices, origin = request
-        if not self._may_augment:
+        if self.only_copies:
             return self._read(indices)
         with global_generators_seeded(origin), self._own_generators.seeded(indices, origin):
             return self._read(indices)
@@ -93,19 +100,42 @@ class Reader:
         self.options = dict(options)
         watched = math.inf if bucketed else _WATCHED_BATCHES
         self._source = BatchSource(dataset, options.get("collate_fn"), watched)
+        if self.options.get("num_workers") and _is_on_a_device(dataset):  # No worker can read it.
+            self.options |= {"num_workers": 0, "pin_memory": False}
         if not self.options.get("num_workers"):  # So that a sweep over num_workers may include 0.
             self.options = {k: v for k, v in self.options.items() if k not in _WORKER_OPTIONS}
         self._requests = _Requests()
         self._loader: DataLoader[Any] | None = None
+        self._feed: DeviceFeed | None = None
 
     def __call__(
-        self, requests: Iterator[Request], is_stopping: Callable[[], bool]
+        self,
+        requests: Iterator[Request],
+        is_stopping: Callable[[], bool],
+        device: torch.device | None = None,
+        ahead: int | None = None,
+        draws: float = 0,
     ) -> Iterator[Loaded]:
-        """A signal that stops the run may end the workers first. This process then reads on."""
+        """Batches of arrays and of images come on the `device`. See `DeviceFeed` for the rest.
+
+        A signal that stops the run may end the workers first. This process then reads on.
+        """
+        if (feed := self._feed_for(device)) is not None:
+            indices = (indices.astype(np.int64, copy=False) for indices, _ in requests)
+            return map(Loaded, feed(indices, ahead, draws))
         if not self.options.get("num_workers") and not self.options.get("pin_memory"):
-            return map(self._source.__getitem__, requests)
-        sent, due = tee(requests)
-        return self._read_ahead(sent, due, is_stopping)
+            loaded: Iterator[Loaded] = map(self._source.__getitem__, requests)
+        else:
+            sent, due = tee(requests)
+            loaded = self._read_ahead(sent, due, is_stopping)
+        return map(partial(_finished, device), loaded)
+
+    def _feed_for(self, device: torch.device | None) -> DeviceFeed | None:
+        if device is None or device.type != "cuda" or self.options.get("num_workers"):
+            return None
+        if self._source.only_copies and (self._feed is None or self._feed.device != device):
+            self._feed = DeviceFeed.of(self._source.dataset, device)
+        return self._feed
 
     def _read_ahead(
         self, sent: Iterator[Request], due: Iterator[Request], is_stopping: Callable[[], bool]
@@ -138,11 +168,11 @@ class Reader:
             return iter(self._loader)
 
     def close(self) -> None:
-        self._loader = None
+        self._loader = self._feed = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as `ddp_spawn` makes, has neither workers nor a pass in progress."""
-        return vars(self) | {"_requests": _Requests(), "_loader": None}
+        return vars(self) | {"_requests": _Requests(), "_loader": None, "_feed": None}
 
 
 class _Requests:
@@ -152,6 +182,18 @@ class _Requests:
 
     def __iter__(self) -> Iterator[Request]:
         return self.current
+
+
+def _finished(device: torch.device | None, loaded: Loaded) -> Loaded:
+    if not isinstance(batch := loaded.batch, Unfinished):
+        return loaded
+    first, *others = (to_device(tensor, device) for tensor in batch.tensors)
+    return Loaded([batch.finish(first), *others])
+
+
+def _is_on_a_device(dataset: Any) -> bool:
+    arrays, _ = stored_arrays(dataset) or ([], None)
+    return any(isinstance(array, torch.Tensor) and not array.is_cpu for array in arrays)
 
 
 def _unchanged(batch: Any) -> Any:

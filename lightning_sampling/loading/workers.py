@@ -1,15 +1,40 @@
-"""Make this process safe to start workers from."""
+"""Choose how many workers to start, and make this process safe to start them from."""
 
 import copyreg
 import gc
+import multiprocessing
+import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
 import numpy as np
 
 from lightning_sampling.data.memmaps import reduce_array
+
+# More batches ahead would make the pace of feedback, and so the draws, depend on the machine.
+_BATCHES_AHEAD = 8
+_SHARED_BYTES_A_RANK = 4e9
+
+
+def default_workers(ranks: int) -> dict[str, Any]:
+    """Loader options for one of a machine's `ranks`. Workers are forked, so that a script needs
+    no guard and nothing is imported again; and only Linux forks safely."""
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+        return {}
+    workers = min(len(os.sched_getaffinity(0)) // ranks - 1, _BATCHES_AHEAD)
+    # Batches travel through this, of which a container may have next to none.
+    if workers < 1 or shutil.disk_usage("/dev/shm").total < _SHARED_BYTES_A_RANK * ranks:
+        return {}
+    return {
+        "num_workers": workers,
+        "prefetch_factor": min(_BATCHES_AHEAD // workers, 2),
+        "persistent_workers": True,
+        "multiprocessing_context": "fork",
+    }
 
 
 @contextmanager

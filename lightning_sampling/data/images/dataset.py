@@ -1,4 +1,4 @@
-"""Image files as a dataset, and a default transform."""
+"""Image files as a dataset."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
-from torch.utils.data import Dataset
+from PIL import Image
+from torch.utils.data import Dataset, default_collate
 
+from lightning_sampling.data.batched import ReadBatch, Unfinished
+from lightning_sampling.data.images.cache import ImageCache
 from lightning_sampling.data.images.decoding import load_image
-from lightning_sampling.errors import one_of, positive_number, whole_number
+from lightning_sampling.data.images.transform import ImageTransform
+from lightning_sampling.engine.arrays import Array, Ints
+from lightning_sampling.errors import one_of, positive_number
 
 
 class PackedStrings(Sequence[str]):
@@ -26,43 +30,6 @@ class PackedStrings(Sequence[str]):
 
     def __getitem__(self, index: Any) -> Any:
         return os.fsdecode(self._buffer[self._starts[index] : self._starts[index + 1] - 1])
-
-
-class ImageTransform:
-    """Resize to a square, and normalise to a float tensor with channels first.
-
-    With `augment`, take a random crop of 70% to 100% of each side. With `mirror`, swap left and
-    right in half of the images, which suits photographs, but not digits, text or X-rays.
-    """
-
-    def __init__(
-        self,
-        size: int = 64,
-        augment: bool = False,
-        mean: float | Sequence[float] = 0.5,
-        std: float | Sequence[float] = 0.25,
-        mirror: bool = False,
-    ) -> None:
-        self.size, self.augment, self.mirror = whole_number("size", size), augment, mirror
-        spread = np.reshape(std, (-1, 1, 1))
-        self._scale = (1 / (255 * spread)).astype(np.float32)
-        self._shift = (np.reshape(mean, (-1, 1, 1)) / spread).astype(np.float32)
-
-    def __call__(self, image: Image.Image) -> torch.Tensor:
-        box = None
-        zoom, x, y, coin = torch.rand(4).tolist() if self.augment or self.mirror else [0] * 4
-        if self.augment:
-            (width, height), cut = image.size, 0.3 * zoom
-            box = (
-                width * cut * x,
-                height * cut * y,
-                width * (1 - cut * (1 - x)),
-                height * (1 - cut * (1 - y)),
-            )
-        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR, box)
-        image = ImageOps.mirror(image) if self.mirror and coin < 0.5 else image
-        pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-        return torch.from_numpy(np.multiply(pixels, self._scale, order="C") - self._shift)
 
 
 class ImageDataset(Dataset[tuple[Any, ...]]):
@@ -81,17 +48,43 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
         self.root, self.paths, self.transform = root, paths, transform
         self.targets, self.classes, self.mode = targets, classes, one_of("mode", mode, ("RGB", "L"))
         self.columns: dict[str, Any] = {}
+        self.cache: ImageCache | None = None
         self.white = None if white is None else positive_number("white", white)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        path = os.path.join(self.root, self.paths[index])
-        # Another transform may need every pixel. Twice the size leaves room for the crop.
-        enough = 2 * self.transform.size if type(self.transform) is ImageTransform else None
-        image = self.transform(load_image(path, self.mode, self.white, enough))
+        if (own := self.own_transform) is None:
+            image = self.transform(self._load(index, None))  # It may need every pixel.
+        else:
+            image = own.normalised(own.augmented(self._shrunk(index)))
         if self.targets is None:
             return (image,)
         target = self.targets[index]
         return image, torch.tensor(target) if np.ndim(target) else int(target)
+
+    @property
+    def own_transform(self) -> ImageTransform | None:
+        return self.transform if type(self.transform) is ImageTransform else None
+
+    def unfinished_reader(self) -> ReadBatch | None:
+        return None if self.own_transform is None else self._read_pixels
+
+    def _read_pixels(self, indices: Ints) -> Unfinished:
+        own: Any = self.own_transform
+        images = [own.augmented(self._shrunk(index)) for index in indices.tolist()]
+        labels = [] if self.targets is None else [np.asarray(self.targets)[indices]]
+        labels = [each if each.ndim > 1 else each.astype(np.int64) for each in labels]
+        return Unfinished([default_collate(images), *map(torch.from_numpy, labels)], own.normalised)
+
+    def _shrunk(self, index: int) -> Array:
+        return self._decode(index) if self.cache is None else self.cache.get(index, self._decode)
+
+    def _decode(self, index: int) -> Array:
+        own: Any = self.own_transform
+        pixels: Array = own.shrunk(self._load(index, 2 * own.size))  # Room for the crop.
+        return pixels
+
+    def _load(self, index: int, enough: int | None) -> Image.Image:
+        return load_image(os.path.join(self.root, self.paths[index]), self.mode, self.white, enough)

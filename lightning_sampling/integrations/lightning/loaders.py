@@ -10,9 +10,12 @@ from torch.utils.data import ConcatDataset
 
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
+from lightning_sampling.integrations.accelerate import announcing_the_end
 from lightning_sampling.integrations.lightning import private
 from lightning_sampling.integrations.lightning.trainers import (
     check_rank,
+    early_device,
+    evaluation_loaders,
     is_running,
     own_training_loaders,
     rank_options,
@@ -106,7 +109,9 @@ class SamplingLoader(BatchLoader):
             self.trainer = fetch.trainer  # Whether or not it was named.
             _attach_callback(fetch.trainer)
             return self._training_pass(fetch.trainer)
-        return self.side_pass() if fetch or self._is_reserved() else super().__iter__()
+        if fetch or self._is_reserved():
+            return self.side_pass()
+        return announcing_the_end(super().__iter__(), self.sampler)
 
     def state_dict(self) -> dict[str, Any]:
         """For a loop of your own. Under a Trainer, `SamplingCallback` keeps the state."""
@@ -160,11 +165,12 @@ class SamplingLoader(BatchLoader):
                 "What wraps this SamplingLoader hides its sampler from the Trainer. Return the "
                 "loader itself, or give the wrapper its `batch_sampler` as an attribute."
             )
+        device = early_device(trainer, self, training_loaders(trainer))
         if self.sampler.cursor.has_own_epochs:
-            yield from self.running_pass()
+            yield from self.running_pass(device)
         else:
             self.sampler.cursor.seek(trainer.current_epoch, private.batches_done(trainer))
-            yield from self.main_pass(int(min(len(self), trainer.num_training_batches)))
+            yield from self.main_pass(int(min(len(self), trainer.num_training_batches)), device)
 
 
 class EvaluationLoader(OrderedLoader):
@@ -219,7 +225,8 @@ class EvaluationLoader(OrderedLoader):
                 "On several devices, an EvaluationLoader must know its Trainer. Give it "
                 "trainer=self.trainer; for a DataModule inside another, set inner.trainer."
             )
-        yield from self._pass(self._reader, len(self))
+        device = early_device(trainer, self, evaluation_loaders(trainer))
+        yield from self._pass(self._reader, len(self), device)
 
 
 def _defaults_for(trainer: "Trainer | None", options: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from lightning_sampling.engine.length import RunLength, length_under
 from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.samplers.base import GlobalBatchSampler
 from lightning_sampling.samplers.evaluation import EvaluationSampler
+from lightning_sampling.transfers import to_device
 
 if TYPE_CHECKING:
     from lightning_sampling.integrations.lightning.bases import Trainer
@@ -159,6 +160,15 @@ def _chosen_max_epochs(trainer: Trainer) -> int | None:
 
 
 def on_device(values: Array, trainer: Trainer) -> torch.Tensor:
-    device = trainer.strategy.root_device
-    # On MPS, a copy that does not block may still be reading when its source is freed.
-    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
+    return to_device(torch.from_numpy(values), trainer.strategy.root_device)
+
+
+def early_device(trainer: Trainer, loader: Any, loaders: list[Any]) -> torch.device | None:
+    """Where a loader may put its batches itself. None if other code would see them on the way."""
+    device, model = trainer.strategy.root_device, trainer.lightning_module
+    if device.type != "cuda" or not any(loader is each for each in loaders):
+        return None
+    is_overridden = lightning_of(trainer, "utilities.model_helpers").is_overridden
+    hooks = "on_before_batch_transfer", "transfer_batch_to_device"
+    owners = model, datamodule_of(trainer)
+    return None if any(is_overridden(hook, each) for hook in hooks for each in owners) else device

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
 
-from tests.helpers import SaveEverywhere, data_module, fit
+from tests.helpers import Recorder, SaveEverywhere, data_module, fit
 from tests.integrations.lightning.jobs import leave, write
 from tests.integrations.lightning.learner import assert_continues, train
 from tests.integrations.lightning.uneven_jobs import CASES, Gatherer, evaluate
@@ -26,6 +26,11 @@ def check_resumes(folder, strategy=lambda: "auto", **options):
     return len(saver.saved[1:-3:3])
 
 
+class LossesOnCpu(Recorder):
+    def losses(self, batch):
+        return super().losses(batch).cpu()
+
+
 def main(backend, folder):
     fsdp = partial(FSDPStrategy, process_group_backend=backend, auto_wrap_policy={torch.nn.Linear})
     strategies = {
@@ -36,6 +41,8 @@ def main(backend, folder):
     for name in sys.argv[3:]:
         options = {"strategy": strategies[name](), **ON_GPU}
         write(f"{name}-batches", fit(data_module(global_batch_size=12), **options))
+        options = {"strategy": strategies[name](), **ON_GPU}
+        write(f"{name}-on-cpu", fit(data_module(global_batch_size=12), LossesOnCpu(), **options))
         # Under FSDP each rank has buffers of its own, and a checkpoint holds one rank's.
         norm = torch.nn.BatchNorm1d if name == "ddp" else torch.nn.LayerNorm
         write(f"{name}-resumes", check_resumes(Path(folder, name), strategies[name], norm=norm))
