@@ -38,13 +38,18 @@ class Model(LightningModule):
         return torch.optim.AdamW(self.parameters())
 
 
-def step_times(rounds, shape, *feeds, **options):
+class Paired(Model):
+    def training_step(self, batch):
+        return sum(Model.training_step(self, part)["loss"] for part in batch.values())
+
+
+def step_times(rounds, shape, *feeds, model=Model, **options):
     """The best time of a step for each feed, set-up included. The feeds take turns."""
 
     def fit(feed):
         trainer = Trainer(accelerator="cpu", **QUIET, **options)
         start = time.perf_counter()
-        trainer.fit(Model(*shape), feed())
+        trainer.fit(model(*shape), feed())
         return (time.perf_counter() - start) / trainer.global_step
 
     return np.min([[fit(feed) for feed in feeds] for _ in range(rounds)], axis=0)
@@ -73,21 +78,25 @@ def fits():
     focused = partial(ls.RatioSampler, focus=0.9)
     feeds = ours(table, 1024, ls.RatioSampler, ls.ClassPrioritySampler, focused)
     ready = list(ls.SamplingLoader(table, ls.RatioSampler, batch_size=1024))
-    *times, peer = step_times(
+    *times, limit, peer = step_times(
         11, (32, 64, 2), *feeds, lambda: ReadyMade(ready), by_hand, max_epochs=1
     )
-    for name, own in zip(
-        ("ratio", "priority", "`focus`", "ready-made batches (the limit)"), times, strict=True
-    ):
-        target = None if "limit" in name else 6
-        versus(f"table, {name}", "`TensorDataset` and `WeightedRandomSampler`", own, peer, target)
+    for name, own in zip(("ratio", "priority", "`focus`"), times, strict=True):
+        versus(f"table, {name}", "ready-made batches", own, limit, 0.85)
+        versus(f"table, {name}", "`TensorDataset` and `WeightedRandomSampler`", own, peer, 2)
+    several = partial(
+        ls.SamplingDataModule, {"a": table, "b": table}, sampler="ratio", batch_size=1024
+    )
+    pairs = partial(ReadyMade, [{"a": batch, "b": batch} for batch in ready])
+    times = step_times(5, (32, 64, 2), several, pairs, model=Paired, max_epochs=1)
+    versus("table, two loaders", "ready-made batches", *times)
 
     images = fashion()
     ready = list(ls.SamplingLoader(images, ls.ClassBalancedSampler, batch_size=128))
     feeds = ours(images, 128, ls.ClassBalancedSampler, ls.ClassPrioritySampler)
     *times, limit = step_times(9, (784, 256, 10), *feeds, lambda: ReadyMade(ready), max_epochs=6)
     for name, own in zip(("balanced", "priority"), times, strict=True):
-        versus(f"Fashion-MNIST, {name}", "ready-made batches", own, limit, 0.92)
+        versus(f"Fashion-MNIST, {name}", "ready-made batches", own, limit, 0.95)
     launch = [
         "-m",
         "torch.distributed.run",

@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
 
 import lightning_sampling as ls
+from benchmarks.feeding import forking
 from benchmarks.timing import (
     COLUMNS,
     best_of,
@@ -89,7 +90,7 @@ def reading():
     with tempfile.TemporaryDirectory() as folder:
         for write, rows, what, suffix in (
             (write_table, 2000, "32 numbers", ".csv"),
-            (write_table, 500_000, "32 numbers", ".csv"),
+            (write_table, 200_000, "32 numbers", ".csv"),
             (partial(write_table, features=1000), 10_000, "1,000 numbers", ".csv"),
             (write_mixed_table, 500_000, "numbers, categories and dates", ".csv"),
             (write_table, 2_000_000, "32 numbers", ".parquet"),
@@ -97,7 +98,8 @@ def reading():
             write(path := Path(folder, f"table{suffix}"), rows)
             times = best_of(3, partial(with_ours, path), partial(with_pandas, path))
             work = f"read, split and scale {rows:,} rows of {what}, {suffix}"
-            versus(work, "pandas and scikit-learn", *times)
+            targets = {200_000: 1.5, 10_000: 1}
+            versus(work, "pandas and scikit-learn", *times, targets.get(rows))
         for at in range(100_000):
             (image := Path(folder, "images", str(at % 100), f"{at}.png")).parent.mkdir(
                 parents=True, exist_ok=True
@@ -209,6 +211,6 @@ def worker_memory():
     for name, kept in (("one buffer (ours)", PackedStrings(paths)), ("a list", paths)):
         data = PathsOnly("", kept, abs, np.zeros(len(paths), np.uint16))
         used = list(
-            ls.SamplingLoader(data, batch_size=4096, num_workers=1, collate_fn=private_megabytes)
+            ls.SamplingLoader(data, batch_size=4096, collate_fn=private_megabytes, **forking(1))
         )
         row(name, f"{used[0]:.0f} MB", f"{used[-1]:.0f} MB")

@@ -142,3 +142,13 @@ def planning():
         steps = min(len(alone), 20_000)
         each, far = best_of(1, partial(drain, islice(alone, steps)), partial(drain, wide))
         row(name, *map(duration, (built, first, each / steps, far / len(wide))))
+    row(
+        "two loaders, rows read too", "", "", *(duration(two_loaders(labels, n)) for n in (1, 1024))
+    )
+
+
+def two_loaders(labels, ranks, steps=300):
+    sampler = partial(ls.RatioSampler, ratio=3, num_replicas=ranks, rank=0, steps_per_epoch=steps)
+    sets = {"one": ls.ArrayDataset(labels), "other": ls.ArrayDataset(labels[::2].copy())}
+    loaders = ls.SamplingDataModule(sets, sampler=sampler, batch_size=32).train_dataloader()
+    return best_of(3, lambda: drain(zip(*loaders.values(), strict=True)))[0] / steps

@@ -108,6 +108,37 @@ def epochs():
     peer = batched(MPerClassSampler(labels, 4, BATCH, length_before_new_iter=100 * BATCH))
     race("P x K", "`MPerClassSampler`", ours, peer, 2)
     short_epochs(labels)
+    few = long_tailed(3000, 10)
+    race(
+        "balanced, 3,000 samples, batch 32",
+        WEIGHTED,
+        ls.ClassBalancedSampler(few, batch_size=32),
+        batched(balancing(few), 32),
+        1,
+        rounds=30,
+    )
+    many_sources()
+
+
+def many_sources(count=400, size=5000, draws=2000):
+    """Over ten epochs, since only some of them begin a new lap."""
+    for name, draw in (
+        ("randint", lambda: torch.randint(size, (draws,))),
+        ("randperm", lambda: torch.randperm(size)[:draws]),
+    ):
+
+        def by_hand(draw=draw):
+            drawn = torch.cat([draw() + size * source for source in range(count)])
+            drain(batched(drawn[torch.randperm(len(drawn))].tolist()))
+
+        ours = ls.ConcatSampler([size] * count, draws, name == "randint", batch_size=BATCH)
+        times = np.mean([best_of(1, partial(drain, ours), by_hand) for _ in range(10)], axis=0)
+        versus(
+            "concat, 400 sources of 5,000",
+            f"`{name}` for each, and a shuffle",
+            *times / len(ours),
+            2,
+        )
 
 
 def short_epochs(labels, count=6):

@@ -50,7 +50,7 @@ class Extra:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # Such as what doctest and pickle look for.
             raise AttributeError(name)
-        return getattr(require(*self._names), name)
+        return vars(self).setdefault(name, getattr(require(*self._names), name))
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:

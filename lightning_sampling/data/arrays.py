@@ -14,6 +14,10 @@ from lightning_sampling.errors import SamplingError, listing
 from lightning_sampling.labels.encoding import encode
 from lightning_sampling.transfers import to_device
 
+_NUMPY_TYPES = {torch.float32, torch.float64, torch.float16, torch.int64, torch.int32, torch.uint8}
+# For a smaller batch, torch's threads cost more than they save.
+_BYTES_FOR_THREADS = 1 << 20
+
 
 class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
     """Rows of NumPy arrays, memmaps or tensors on any device. The last holds labels.
@@ -70,7 +74,7 @@ class ArrayDataset(Dataset[tuple[torch.Tensor, ...]]):
         return vars(self) | ({"arrays": named} if is_spawning else {})
 
     def read_batch(self, indices: Ints) -> list[torch.Tensor]:
-        return [_rows(array, indices) for array in self.arrays]
+        return [gathered(array, indices) for array in self.arrays]
 
 
 def _stored(values: Any) -> Any:
@@ -99,9 +103,13 @@ def _numeric(values: Any) -> Any:
         ) from error
 
 
-def _rows(array: Any, indices: Ints) -> torch.Tensor:
+def gathered(array: Any, indices: Ints) -> torch.Tensor:
+    """Some rows of an array or a tensor."""
     if isinstance(array, torch.Tensor):
-        return array[to_device(torch.from_numpy(indices), array.device)]
+        is_plain = array.is_cpu and array.dtype in _NUMPY_TYPES and not array.requires_grad
+        if not is_plain or array.nbytes // len(array) * len(indices) > _BYTES_FOR_THREADS:
+            return array[to_device(torch.from_numpy(indices), array.device)]
+        array = array.numpy()
     if mapped_file(array) is None:
         return torch.from_numpy(_taken(array, indices))
     order = indices.argsort()  # A file is read from its start to its end.

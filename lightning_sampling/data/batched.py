@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
-from lightning_sampling.data.arrays import ArrayDataset
+from lightning_sampling.data.arrays import ArrayDataset, gathered
 from lightning_sampling.data.hugging_face import ArrowReader, is_hugging_face
 from lightning_sampling.engine.arrays import Ints
 from lightning_sampling.errors import SamplingError
-from lightning_sampling.transfers import to_device
 
 ReadBatch = Callable[[Ints], Any]
 
@@ -84,8 +83,7 @@ def _sample_reader(kind: type) -> type:
 
 
 def _read_tensors(tensors: Sequence[torch.Tensor], indices: Ints) -> list[torch.Tensor]:
-    rows = torch.from_numpy(indices)
-    return [tensor.index_select(0, to_device(rows, tensor.device)) for tensor in tensors]
+    return [gathered(tensor, indices) for tensor in tensors]
 
 
 def _read_subset(inner: ReadBatch, rows: Ints, indices: Ints) -> Any:

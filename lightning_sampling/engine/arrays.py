@@ -28,14 +28,14 @@ def count_codes(codes: Ints, size: int, weights: Floats | None = None) -> Array:
 
 
 def stable_order(codes: Ints) -> Ints:
-    """A stable argsort of values below 2**31. NumPy's own is only fast for up to 16 bits."""
-    if codes.itemsize <= 2:
+    """A stable argsort of values that are not negative. NumPy's own is only fast up to 16 bits."""
+    if codes.itemsize <= 2 or (codes.itemsize > 4 and codes.max(initial=0) >> 32):
         return codes.argsort(kind="stable")
-    packed: Array = codes.astype(np.int64) << 32
-    packed |= np.arange(len(codes))
+    packed: Array = codes.astype(np.uint64) << 32
+    packed |= np.arange(len(codes), dtype=np.uint64)
     packed.sort()
     packed &= 0xFFFFFFFF
-    return packed
+    return packed.view(np.int64)
 
 
 def occurrences(codes: Ints, counts: Ints) -> Ints:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, starts_of
+from lightning_sampling.engine.arrays import Floats, Ints, stable_order, starts_of
 from lightning_sampling.engine.dealing import Shape
 from lightning_sampling.engine.plans import BatchPlan
 from lightning_sampling.engine.shuffle import hashed, shuffled_range
+
+_DRAWS_IN_CACHE = 1 << 16
 
 
 def even_window(steps: int, most: int) -> int:
@@ -20,20 +22,23 @@ def regrouped(lengths: Ints, batches: Ints, strata: Ints, key: int) -> Ints:
     """Every slot keeps its stratum. The steps are put in a random order, in which they take each
     stratum's draws from the shortest to the longest."""
     (steps, width), drawn = batches.shape, batches.ravel()
-    stratum = np.broadcast_to(strata, batches.shape).astype(np.int64)
+    stratum = np.broadcast_to(strata, batches.shape).astype(np.min_scalar_type(strata.max()))
     # By a hash of the sample first, which breaks ties and puts its copies side by side.
-    by_sample = np.argsort(stratum.ravel() << 32 | hashed(key, drawn))
-    owner, drawn = stratum.ravel()[by_sample], drawn[by_sample]
-    drawn = drawn[np.argsort(owner << 32 | lengths.take(drawn), kind="stable")]
-    order = shuffled_range(steps, key)[:, None] * width + np.arange(width)
+    by_sample = stable_order(hashed(key, drawn))
+    owner, drawn = stratum.take(by_sample), drawn.take(by_sample)
+    length = lengths.take(drawn)
+    by_length = stable_order(owner.astype(np.int64) * (int(length.max()) + 1) + length)
+    owner, drawn = owner.take(by_length), drawn.take(by_length)
+    in_turn = shuffled_range(steps, key).argsort()
+    slots = in_turn[:, None] * width + np.arange(width)
     result = np.empty_like(drawn)
-    result[np.argsort((stratum * (steps * width) + order).ravel())] = _spread(drawn, owner, steps)
+    result[slots.take(stable_order(stratum[in_turn].ravel()))] = _spread(drawn, owner, steps)
     return result.reshape(batches.shape)
 
 
 def _spread(drawn: Ints, owner: Ints, steps: int) -> Ints:
     """Move the copies of a sample one step's draws apart, around their place in its stratum."""
-    is_first = (np.diff(drawn, prepend=-1) != 0) | (np.diff(owner, prepend=-1) != 0)
+    is_first = np.append(True, (drawn[1:] != drawn[:-1]) | (owner[1:] != owner[:-1]))
     if len(firsts := np.flatnonzero(is_first)) == len(drawn):
         return drawn
     counts, copies = np.bincount(owner), np.diff(firsts, append=len(drawn))
@@ -81,7 +86,10 @@ class BucketedPlan:
             start, stop = number * self.window, min((number + 1) * self.window, self.shape.steps)
             drawn, strata = [], []
             while start < stop:
-                steps = np.arange(start, start := min(stop, self.until(epoch, start)))[:, None]
+                end = min(
+                    stop, self.until(epoch, start), start + 1 + _DRAWS_IN_CACHE // self.shape.batch
+                )
+                steps, start = np.arange(start, end)[:, None], end
                 slots = np.arange(self.shape.batch) + 0 * steps
                 drawn.append(self.plan.draw(epoch, steps, slots))
                 strata.append(self.plan.strata(epoch, steps, slots) + 0 * slots)

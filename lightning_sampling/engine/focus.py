@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_sampling.engine.arrays import Floats, Ints, chunks
+from lightning_sampling.engine.arrays import Floats, Ints, chunks, stable_order
 from lightning_sampling.engine.levels import Levels
 from lightning_sampling.engine.shuffle import derive_key, hashed, uniform
 from lightning_sampling.engine.strata import Rows
@@ -31,9 +31,11 @@ class Corrections(NamedTuple):
     def of(cls, drawn: list[tuple[Ints, Floats]]) -> "Corrections":
         """Copies get their mean, so it does not matter where in the block each ends up."""
         samples, values = zip(*drawn, strict=True)
-        distinct, owner = np.unique(np.concatenate(samples, axis=None), return_inverse=True)
-        sums = [np.bincount(owner, column) for column in np.concatenate(values).T]
-        return cls(distinct, (sums / np.bincount(owner)).T.astype(np.float32))
+        order = stable_order(flat := np.concatenate(samples, axis=None))
+        is_first = np.diff(flat := flat.take(order), prepend=-1) != 0
+        owner = is_first.cumsum() - 1
+        sums = [np.bincount(owner, column) for column in np.concatenate(values).take(order, 0).T]
+        return cls(flat[is_first], (sums / np.bincount(owner)).T.astype(np.float32))
 
     def at(self, indices: Ints) -> Floats:
         """1 for any other sample."""

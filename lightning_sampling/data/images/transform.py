@@ -67,8 +67,11 @@ class ImageTransform:
         )
         if len(scale) > pixels.shape[-3]:  # Grey, for a network that takes colours.
             pixels = pixels.repeat_interleave(len(scale), -3)
-        values = pixels.to(torch.float32, memory_format=torch.contiguous_format)
-        return values.mul_(scale).sub_(shift)
+        if pixels.is_cpu:  # NumPy asks for huge pages. Faults on small ones would double the time.
+            values = torch.from_numpy(np.empty(pixels.shape, np.float32))
+        else:
+            values = torch.empty(pixels.shape, dtype=torch.float32, device=pixels.device)
+        return values.copy_(pixels).mul_(scale).sub_(shift)
 
     def _cropped(self, pixels: Array, cut: float, x: float, y: float) -> torch.Tensor:
         (height, width), size = pixels.shape[:2], (self.size, self.size)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ class Columns:
     def __post_init__(self) -> None:
         self._own_gaps = [fold(text) for text in self.missing]
         self._shown: dict[str, str] = {}
+        self._types: dict[str, str] = {}
         self._fitting: dict[tuple[str, str], dict[str, Floats]] = {}
         self._spellings: dict[str, tuple[Spellings, Ints]] = {}
         self._categories: dict[str, tuple[list[str], Ints]] = {}
@@ -111,9 +113,9 @@ class Columns:
 
     def _stored_kind(self, name: str) -> str | None:
         """None for text, whose kind has to be found."""
-        stored = str(self.file.stored(self.file.position(name)).type)
-        kinds = _STORED_KINDS | {"time": "time|duration"}
-        return next((kind for kind, start in kinds.items() if re.match(start, stored)), None)
+        if name not in self._types:
+            self._types[name] = str(self.file.stored(self.file.position(name)).type)
+        return _kind_of_type(self._types[name])
 
     def _stored(self, name: str, kind: str) -> Floats:
         values, stored = self.file.stored(self.file.position(name)), self._stored_kind(name)
@@ -151,7 +153,7 @@ class Columns:
         if kind != "number" or self._usual(kind) == ",":
             return {}
         text = self.file.cells(name)
-        if self._own_gaps or (values := cast_all(text, pa.float64())) is None:
+        if self._own_gaps or (values := self.file.plain_numbers(name)) is None:
             gaps = pa.array(["", "NA", "N/A", "NULL", "null", *self._own_gaps])
             text = pc.if_else(pc.is_in(text, gaps), "nan", text)
             if (values := cast_all(text, pa.float64())) is None:
@@ -253,6 +255,12 @@ class Columns:
             "expected. Correct it; or set missing=[TEXT] if it means no "
             "value; or name the column in categorical, id or ignore."
         )
+
+
+@cache
+def _kind_of_type(stored: str) -> str | None:
+    kinds = _STORED_KINDS | {"time": "time|duration"}
+    return next((kind for kind, start in kinds.items() if re.match(start, stored)), None)
 
 
 def _all_fit(values: Floats) -> bool:

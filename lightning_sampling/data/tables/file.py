@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,8 +56,8 @@ class TableFile:
         return fold(name) in self._positions
 
     def position(self, name: str) -> int:
-        if name in self:
-            return self._positions[fold(name)]
+        if (position := self._positions.get(fold(name))) is not None:
+            return position
         names = list(filter(None, self.names))
         cause = f"Its columns are {listing(names, 50)}."
         if any(re.fullmatch(r"-?[\d.,]+", cell) for cell in names) and names[:2] != ["1", "2"]:
@@ -85,6 +87,8 @@ class TableFile:
     def cells(self, name: str, most: int | None = None) -> Any:
         """A column or its first rows as text, in which no value is the empty text."""
         column = self.stored(self.position(name))[:most]
+        if column.type == pa.string() and not column.null_count:
+            return column
         if pa.types.is_nested(column.type):
             raise SamplingError(
                 f"The column {name!r} is a {column.type}: make it text, or name it in ignore."
@@ -95,6 +99,24 @@ class TableFile:
             text = column.cast(pa.string()).fill_null("")
         is_time = pa.types.is_temporal(column.type)
         return pc.replace_substring_regex(text, r"\.0+$", "") if is_time else text
+
+    def plain_numbers(self, name: str) -> Any:
+        """A column of text as floats, if all of it is numbers as programs write them."""
+        if not self.is_in_memory or self.kept is not None:
+            return cast_all(self.cells(name), pa.float64())
+        return self._casts[self.position(name)]
+
+    @cached_property
+    def _casts(self) -> list[Any]:
+        """This is most of the work on a file of numbers, so all cores share it."""
+
+        def cast(column: Any) -> Any:
+            is_text = column.type == pa.string() and not column.null_count
+            values = cast_all(column, pa.float64()) if is_text else None
+            return None if values is None else np.asarray(values)
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(pool.map(cast, self._data.columns))
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

@@ -58,7 +58,7 @@ class _DefaultHook:
 
 
 class DataModule(LightningDataModule):
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING and len(_PACKAGES) > 1:
         # If these passed for overridden, Lightning would skip the model's own.
         on_before_batch_transfer = _DefaultHook()
         transfer_batch_to_device = _DefaultHook()

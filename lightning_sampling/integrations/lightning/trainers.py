@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
@@ -33,7 +34,12 @@ def never_compiled[Function: Callable[..., Any]](function: Function) -> Function
 
 def lightning_of(trainer: Trainer, module: str = "") -> Any:
     """The package that the Trainer is of, or one of its modules."""
-    package = type(trainer.fit_loop).__module__.partition(".loops")[0]
+    return _module_beside(type(trainer.fit_loop).__module__, module)
+
+
+@cache  # It is asked at every step.
+def _module_beside(loop: str, module: str) -> Any:
+    package = loop.partition(".loops")[0]
     return import_module(f"{package}.{module}" if module else package)
 
 
