@@ -60,19 +60,21 @@ def race(name, model, ours, by_hand, rounds, epochs, **options):
     ready = ReadyMade([some[step % len(some)] for step in range(len(loader))])
     del loader
     timed = partial(step_time, model, **options)
-    feeds = [partial(ours, "balanced"), partial(ours, "priority"), lambda: ready]
-    static, fed, limit = np.min(
+    feeds = [partial(ours, each, device_feed=True) for each in ("balanced", "priority")]
+    feeds += [partial(ours, "balanced", device_feed=False), lambda: ready]
+    static, fed, plain, limit = np.min(
         [[timed(feed, epochs) for feed in feeds] for _ in range(rounds)], axis=0
     )
     versus(name, READY, static, limit, 0.95)
+    versus(name, "the same with `device_feed=False`", static, plain)
     versus(name, BY_HAND, static, timed(by_hand, 2), 2)
     versus(f"{name}, with feedback", "the same without", fed, static, 0.97)
 
 
 def race_on_arrays(name, model, inputs, labels, batch, **options):
-    def ours(sampler):
+    def ours(sampler, **options):
         data = ls.ArrayDataset(inputs, labels)
-        return ls.SamplingDataModule(data, sampler=sampler, batch_size=batch)
+        return ls.SamplingDataModule(data, sampler=sampler, batch_size=batch, **options)
 
     def by_hand():
         data, sampler = TensorDataset(inputs, torch.from_numpy(labels)), balancing(labels)

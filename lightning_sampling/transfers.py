@@ -10,10 +10,8 @@ from torch import Tensor
 
 def to_device(tensor: Tensor, device: torch.device | None) -> Tensor:
     """The tensor must not change afterwards."""
-    if device is None or device.type != "cuda" or not tensor.is_cpu:
-        return tensor.to(device)  # On MPS, a copy that does not block can outlive its source.
-    # From other memory, CUDA may first wait for all that is queued.
-    return tensor.pin_memory().to(device, non_blocking=True)
+    # On MPS, a copy that does not block may still be reading when its source is freed.
+    return tensor.to(device, non_blocking=device is not None and device.type == "cuda")
 
 
 class Upload:
@@ -37,22 +35,21 @@ class Upload:
 
 
 class Download:
-    """Begins to copy a tensor to the host, after the collective `work` that fills it, if any.
+    """A tensor on its way to the host, after the collective `work` that fills it, if any.
 
-    A later `.cpu()` would wait for all the steps that have been queued since.
+    Begun `early`, the copy waits for this step alone, and not for all that are queued by the time
+    it is needed. The work must then be NCCL's, whose `wait` holds up a stream and not the host.
     """
 
-    def __init__(self, tensor: Tensor, work: Any = None, by_nccl: bool = False) -> None:
-        self._work, self._done = work, None
-        if tensor.is_cuda and work is None:
+    def __init__(self, tensor: Tensor, work: Any, early: bool) -> None:
+        self._tensor, self._work, self._done = tensor, work, None
+        if early and tensor.is_cuda and work is None:
             self._start(tensor)
-        elif by_nccl:  # Its `wait` holds up a stream, where that of other backends holds the host.
+        elif early and tensor.is_cuda:
             with torch.cuda.stream(stream := _side_stream(tensor.device)):
                 work.wait()
                 self._start(tensor)
             tensor.record_stream(stream)
-        else:
-            self._tensor = tensor.clone() if work is None else tensor
 
     def _start(self, tensor: Tensor) -> None:
         stream: Any = torch.cuda.current_stream(tensor.device)

@@ -22,10 +22,12 @@ class Route(NamedTuple):
 
     group: Any = None
     device: torch.device | None = None
+    copies_early: bool = False
+    """Whether a GPU's losses set out for the host at once, so that it need not wait for them."""
 
 
 class LossQueue:
-    """Losses set out for the host at once, and wait here until a block of steps is needed.
+    """Losses wait here until a block of steps is needed at once.
 
     Each step starts its own gather, and nothing later does: a checkpoint that one rank writes
     alone, on an exception, can still hold every loss.
@@ -64,16 +66,19 @@ class LossQueue:
         values = values.detach().float()
         if order is not None:
             values = values[to_device(torch.from_numpy(order.argsort()), values.device)]
-        self._steps.append(self._gather(values, width, route) if shared else Download(values))
+        if shared:
+            self._steps.append(self._gather(values, width, route))
+        else:  # A copy, since the model may reuse its tensor.
+            self._steps.append(Download(values.clone(), None, route.copies_early))
 
     def _gather(self, values: torch.Tensor, width: int, route: Route) -> Download:
         by_nccl = "nccl" in dist.get_backend(route.group)
         device = route.device or (torch.device("cuda") if by_nccl else None)
-        # Padding copies too, which is needed: the model may reuse its tensor.
+        # Padding copies too.
         values = to_device(F.pad(values, (0, width - len(values))), device)
         gathered = values.new_empty(self._replicas, width)
         work = dist.all_gather(list(gathered.unbind()), values, route.group, async_op=True)
-        return Download(gathered, work, by_nccl and gathered.is_cuda)
+        return Download(gathered, work, route.copies_early and by_nccl)
 
     def take(self, count: int) -> Floats:
         """The oldest steps' losses, indexed by step, rank and place."""

@@ -32,7 +32,7 @@ class DeviceFeed:
 
     def __init__(self, arrays: Sequence[Any], rows: Ints | None, device: torch.device) -> None:
         self._arrays, self._rows, self.device = arrays, rows, device
-        self._steps = 0
+        self._steps, self._pins = 0, device.type == "cuda"
         self._moved: list[Tensor] = []
         self._sums: list[Tensor] = []
 
@@ -76,7 +76,9 @@ class DeviceFeed:
         for first in batches:
             steps = min(_INDICES_A_BLOCK // len(first), ahead, _MOST_STEPS_A_BLOCK)
             block = [first, *islice(batches, max(steps - 1, 0))]
-            indices = to_device(torch.from_numpy(np.concatenate(block)), self.device)
+            indices = torch.from_numpy(np.concatenate(block))
+            # From other memory, CUDA may first wait for all that is queued.
+            indices = to_device(indices.pin_memory() if self._pins else indices, self.device)
             for rows in indices.split_with_sizes([*map(len, block)]):
                 yield [tensor.index_select(0, rows) for tensor in tensors]
 
@@ -95,9 +97,10 @@ class DeviceFeed:
                 yield started.popleft().result().finished()
 
     def _start_copies(self, tensors: Sequence[Tensor], indices: Ints) -> Upload:
-        rows, pins, parts = torch.from_numpy(indices), self.device.type == "cuda", []
+        rows, parts = torch.from_numpy(indices), []
         for tensor in tensors:
-            part = torch.empty((len(rows), *tensor.shape[1:]), dtype=tensor.dtype, pin_memory=pins)
+            shape = len(rows), *tensor.shape[1:]
+            part = torch.empty(shape, dtype=tensor.dtype, pin_memory=self._pins)
             parts.append(torch.index_select(tensor, 0, rows, out=part))
         return Upload(parts, self.device)
 

@@ -10,7 +10,7 @@ from lightning_sampling.errors import SamplingError, listing, whole_number
 
 
 class LoaderOptions(TypedDict, total=False):
-    """Those of a `DataLoader`, beside `num_workers`."""
+    """Those of a `DataLoader`, beside `num_workers`; and whether a loader feeds a GPU itself."""
 
     collate_fn: Any
     pin_memory: bool
@@ -20,6 +20,7 @@ class LoaderOptions(TypedDict, total=False):
     prefetch_factor: int | None
     persistent_workers: bool
     in_order: bool
+    device_feed: bool
 
 
 OPTION_DEFAULTS: dict[str, Any] = {
@@ -32,6 +33,7 @@ OPTION_DEFAULTS: dict[str, Any] = {
     "prefetch_factor": None,
     "persistent_workers": False,
     "in_order": True,
+    "device_feed": False,
 }
 
 

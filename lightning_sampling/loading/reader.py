@@ -154,6 +154,7 @@ class Reader:
         self._requests.current = requests
         if self._loader is None:
             options: dict[str, Any] = self.options | {"collate_fn": _unchanged}
+            options.pop("device_feed", None)
             options["worker_init_fn"] = partial(_start_worker, options.get("worker_init_fn"))
             self._loader = DataLoader(
                 self._source,

@@ -47,9 +47,12 @@ class ImageTransform:
 
     def shrunk(self, image: Image.Image) -> Array:
         """All that is not random. Channels come last."""
-        if not self.crops_original:
-            image = image.resize((self.shrunk_size, self.shrunk_size), _BILINEAR)
-        return np.atleast_3d(np.array(image))
+        if not self.augment:  # With Pillow, which stored models were scored with.
+            image = image.resize((self.size, self.size), _BILINEAR)
+        pixels = np.atleast_3d(np.array(image))
+        if self.augment and not self.crops_original:
+            return _resized(pixels, self.shrunk_size).numpy()
+        return pixels
 
     def augmented(self, pixels: Array) -> torch.Tensor:
         """Still in 8 bits, with channels last. It may be a view of `pixels`."""
@@ -83,7 +86,10 @@ class ImageTransform:
                 np.array(whole.resize(size, _BILINEAR, (left, top, right, bottom)))
             )
             return torch.from_numpy(part)
-        part = np.ascontiguousarray(pixels[round(top) : round(bottom), round(left) : round(right)])
-        # On bytes with channels last, torch is several times as fast as Pillow.
-        batch = torch.from_numpy(part)[None].permute(0, 3, 1, 2)
-        return F.interpolate(batch, size, mode="bilinear", antialias=True)[0].permute(1, 2, 0)
+        return _resized(pixels[round(top) : round(bottom), round(left) : round(right)], self.size)
+
+
+def _resized(pixels: Array, size: int) -> torch.Tensor:
+    """On bytes with channels last, torch is several times as fast as Pillow."""
+    batch = torch.from_numpy(np.ascontiguousarray(pixels))[None].permute(0, 3, 1, 2)
+    return F.interpolate(batch, (size, size), mode="bilinear", antialias=True)[0].permute(1, 2, 0)

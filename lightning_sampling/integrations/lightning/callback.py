@@ -242,8 +242,9 @@ class SamplingCallback(Callback):
         else:
             self._several = None
             self._follow_one(trainer, saved)
-        for sampler in self.samplers.values():
-            sampler.route = Route(data_parallel_group(trainer), trainer.strategy.root_device)
+        way = data_parallel_group(trainer), trainer.strategy.root_device
+        for name, sampler in self.samplers.items():
+            sampler.route = Route(*way, getattr(loaders[name], "device_feed", False))
             sampler.cursor.waits_for_commit = True
 
     def _follow_one(self, trainer: Trainer, saved: Mapping[str, Any] | None) -> None:

@@ -40,12 +40,17 @@ def main(backend, folder):
     }
     for name in sys.argv[3:]:
         options = {"strategy": strategies[name](), **ON_GPU}
-        write(f"{name}-batches", fit(data_module(global_batch_size=12), **options))
+        write(
+            f"{name}-batches", fit(data_module(global_batch_size=12, device_feed=True), **options)
+        )
         options = {"strategy": strategies[name](), **ON_GPU}
         write(f"{name}-on-cpu", fit(data_module(global_batch_size=12), LossesOnCpu(), **options))
         # Under FSDP each rank has buffers of its own, and a checkpoint holds one rank's.
         norm = torch.nn.BatchNorm1d if name == "ddp" else torch.nn.LayerNorm
-        write(f"{name}-resumes", check_resumes(Path(folder, name), strategies[name], norm=norm))
+        write(
+            f"{name}-resumes",
+            check_resumes(Path(folder, name), strategies[name], norm=norm, device_feed=True),
+        )
         for case in CASES if ON_GPU["num_nodes"] > 1 else ():
             evaluate(
                 name,

@@ -83,7 +83,8 @@ def train(sampler="priority", schedule="plateau", ckpt_path=None, callbacks=(), 
     seed_everything(3, verbose=False)
     model, logger = Learner(schedule, options.pop("norm", nn.BatchNorm1d)), ListLogger()
     held_out = torch.utils.data.Subset(DATASET, range(25))
-    data = ls.SamplingDataModule(DATASET, held_out, sampler=SAMPLERS[sampler], global_batch_size=12)
+    loading = {"global_batch_size": 12, "device_feed": options.pop("device_feed", False)}
+    data = ls.SamplingDataModule(DATASET, held_out, sampler=SAMPLERS[sampler], **loading)
     options = {"max_epochs": 3, "logger": logger, "log_every_n_steps": 2} | options
     make_trainer(callbacks=list(callbacks), **options).fit(model, data, ckpt_path=ckpt_path)
     model.logged = logger.rows

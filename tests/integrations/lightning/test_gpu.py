@@ -17,8 +17,10 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_the_batches_are_those_of_the_cpu(sampler):
-    assert fit(data_module(sampler), accelerator="gpu", devices=1) == fit(data_module(sampler))
+@pytest.mark.parametrize("device_feed", [False, True])
+def test_the_batches_are_those_of_the_cpu(sampler, device_feed):
+    data = data_module(sampler, device_feed=device_feed)
+    assert fit(data, accelerator="gpu", devices=1) == fit(data_module(sampler))
 
 
 def test_workers_with_pinned_memory():
@@ -26,7 +28,7 @@ def test_workers_with_pinned_memory():
 
 
 class Strict(Recorder):
-    """From the second epoch's second step on, any wait for the device is an error."""
+    """In the second epoch, any wait for the device is an error."""
 
     def training_step(self, batch, batch_idx):
         torch.cuda.set_sync_debug_mode("error" if self.current_epoch else "default")
@@ -36,7 +38,7 @@ class Strict(Recorder):
 
 @pytest.mark.parametrize("sampler", ["priority", "hard"])
 def test_neither_batches_nor_feedback_wait_for_the_device(sampler):
-    data = data_module(sampler)
+    data = data_module(sampler, device_feed=True)
     try:
         fit(data, Strict(), accelerator="gpu", devices=1, limit_val_batches=0, callbacks=[Relax()])
     finally:
@@ -54,7 +56,9 @@ def test_a_hook_before_the_transfer_gets_batches_on_the_cpu():
         def on_before_batch_transfer(self, batch, dataloader_idx):
             return [torch.from_numpy(part.numpy()) for part in batch]
 
-    assert fit(data_module(), Hooked(), accelerator="gpu", devices=1) == fit(data_module())
+    assert fit(data_module(device_feed=True), Hooked(), accelerator="gpu", devices=1) == fit(
+        data_module()
+    )
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -65,7 +69,9 @@ def test_images_are_normalised_on_the_device_as_on_the_cpu(tmp_path, workers):
 
     def batches(**options):
         folder, forking = str(tmp_path / "images"), {"multiprocessing_context": "fork"}
-        data = ls.ImageDataModule(folder, batch_size=3, num_workers=workers, **forking)
+        data = ls.ImageDataModule(
+            folder, batch_size=3, num_workers=workers, device_feed=True, **forking
+        )
         return fit(data, Looking(), **options)
 
     write_images(tmp_path)
@@ -74,13 +80,15 @@ def test_images_are_normalised_on_the_device_as_on_the_cpu(tmp_path, workers):
 
 @pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
 @pytest.mark.parametrize("accumulate", [1, 2])
-def test_a_resume_is_exact(tmp_path, precision, accumulate):
-    assert check_resumes(tmp_path, precision=precision, accumulate_grad_batches=accumulate) > 3
+@pytest.mark.parametrize("device_feed", [False, True])
+def test_a_resume_is_exact(tmp_path, precision, accumulate, device_feed):
+    options = {"precision": precision, "accumulate_grad_batches": accumulate}
+    assert check_resumes(tmp_path, device_feed=device_feed, **options) > 3
 
 
 @pytest.mark.parametrize("sampler", ["hard", "adapted"])
 def test_focus_and_adapt_resume(tmp_path, sampler):
-    assert check_resumes(tmp_path, sampler=sampler) > 3
+    assert check_resumes(tmp_path, sampler=sampler, device_feed=True) > 3
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "fsdp-sharded"])
