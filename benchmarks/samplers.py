@@ -105,7 +105,7 @@ def epochs():
     race("CBGS", WEIGHTED, ls.CBGSSampler(tags, batch_size=BATCH), weighted, 2)
     race("concat", WEIGHTED, ls.ConcatSampler(counts.tolist(), 3000, batch_size=BATCH), weighted, 2)
     ours = ls.ClassBalancedSampler(labels, samples_per_class=4, batch_size=BATCH)
-    peer = batched(MPerClassSampler(labels, 4, BATCH, num_batches=100))
+    peer = MPerClassSampler(labels, 4, BATCH, num_batches=100)
     race("P x K", "`MPerClassSampler`", ours, peer, 2)
     short_epochs(labels)
     few = long_tailed(3000, 10)

@@ -106,7 +106,7 @@ class DeviceFeed:
 
 
 def _room_on(device: torch.device) -> float:
-    return _PART_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
+    return _PART_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
 
 
 def _is_plain(array: Any) -> bool:

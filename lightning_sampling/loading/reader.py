@@ -45,6 +45,9 @@ class Loaded(NamedTuple):
 class BatchSource(Dataset[Any]):
     """Serves one whole batch for each request."""
 
+    finishes = False
+    """Whether an `Unfinished` batch is finished here, and so in any worker."""
+
     def __init__(
         self, dataset: Any, collate: Callable[[list[Any]], Any] | None, watched: float
     ) -> None:
@@ -65,7 +68,8 @@ class BatchSource(Dataset[Any]):
 
     def _read(self, indices: Ints) -> Loaded:
         if self._read_batch is not None:
-            return Loaded(self._read_batch(indices.astype(np.int64, copy=False)))
+            loaded = Loaded(self._read_batch(indices.astype(np.int64, copy=False)))
+            return _finished(None, loaded) if self.finishes else loaded
         if read_many := getattr(self.dataset, "__getitems__", None):
             samples = read_many(indices.tolist())
         else:
@@ -104,6 +108,8 @@ class Reader:
             self.options |= {"num_workers": 0, "pin_memory": False}
         if not self.options.get("num_workers"):  # So that a sweep over num_workers may include 0.
             self.options = {k: v for k, v in self.options.items() if k not in _WORKER_OPTIONS}
+        # What is pinned must be what goes to the device.
+        self._source.finishes = bool(options.get("pin_memory")) and not options.get("device_feed")
         self._requests = _Requests()
         self._loader: DataLoader[Any] | None = None
         self._feed: DeviceFeed | None = None
@@ -131,7 +137,7 @@ class Reader:
         return map(partial(_finished, device), loaded)
 
     def _feed_for(self, device: torch.device | None) -> DeviceFeed | None:
-        if device is None or device.type != "cuda" or self.options.get("num_workers"):
+        if device is None or self.options.get("num_workers"):
             return None
         if self._source.only_copies and (self._feed is None or self._feed.device != device):
             self._feed = DeviceFeed.of(self._source.dataset, device)

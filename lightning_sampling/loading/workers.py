@@ -26,8 +26,9 @@ def default_workers(ranks: int) -> dict[str, Any]:
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return {}
     workers = min(len(os.sched_getaffinity(0)) // ranks - 1, _BATCHES_AHEAD)
-    # Batches travel through this, of which a container may have next to none.
-    if workers < 1 or shutil.disk_usage("/dev/shm").total < _SHARED_BYTES_A_RANK * ranks:
+    # One worker only takes a core from training. Batches travel through shared memory, of which
+    # a container may have next to none.
+    if workers < 2 or shutil.disk_usage("/dev/shm").total < _SHARED_BYTES_A_RANK * ranks:
         return {}
     return {
         "num_workers": workers,

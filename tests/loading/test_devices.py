@@ -1,5 +1,7 @@
 """The way to a GPU. These run on the CPU too, where its copies are plain ones."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.utils.data import Subset, TensorDataset
 import lightning_sampling as ls
 from lightning_sampling.loading import devices
 from lightning_sampling.loading.devices import DeviceFeed
+from tests.helpers import Recorder, check_every_resume, data_module, fit
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 INPUTS = torch.randn(9000, 3, generator=torch.Generator().manual_seed(0))
@@ -45,6 +48,26 @@ def test_the_batches_are_the_datasets(make, room, ahead):
     feed = DeviceFeed.of(dataset := make(), DEVICE)
     check_pass(feed, dataset, ahead)
     check_pass(feed, dataset, ahead)
+
+
+@pytest.mark.parametrize("sampler", ["priority", "validated", "hard", "progressive"])
+def test_a_fit_has_the_same_batches_and_resumes(sampler, room, tmp_path):
+    data = partial(data_module, sampler, device_feed=True)
+    assert fit(data(), accelerator=DEVICE.type, devices=1) == fit(data_module(sampler))
+    check_every_resume(tmp_path, data, hooks=["validation_end"], val_check_interval=4)
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_it_stands_back_for_a_hook_before_the_transfer(has_hook, monkeypatch):
+    class Hooked(Recorder):
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return [torch.from_numpy(part.numpy()) for part in batch]
+
+    fed, make = [], DeviceFeed.of
+    monkeypatch.setattr(DeviceFeed, "of", lambda *given: fed.append(given) or make(*given))
+    model = Hooked() if has_hook else Recorder()
+    fit(data_module(device_feed=True), model, accelerator=DEVICE.type, devices=1)
+    assert bool(fed) != has_hook
 
 
 def test_a_change_in_place_between_epochs_is_seen(room):

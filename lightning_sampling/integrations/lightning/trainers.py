@@ -172,11 +172,8 @@ def on_device(values: Array, trainer: Trainer) -> torch.Tensor:
 def early_device(trainer: Trainer, loader: Any, loaders: list[Any]) -> torch.device | None:
     """Where a loader may put its batches itself. None if other code would see them on the way."""
     device, model = trainer.strategy.root_device, trainer.lightning_module
-    if (
-        device.type != "cuda"
-        or not loader.device_feed
-        or not any(loader is each for each in loaders)
-    ):
+    is_wanted = loader.device_feed and device.type in ("cuda", "cpu")
+    if not is_wanted or not any(loader is each for each in loaders):
         return None
     is_overridden = lightning_of(trainer, "utilities.model_helpers").is_overridden
     hooks = "on_before_batch_transfer", "transfer_batch_to_device"

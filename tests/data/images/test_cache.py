@@ -48,6 +48,8 @@ def epochs(loader, count=3):
         {},
         {"cache_gb": 7 * BYTES / 1e9},
         {"num_workers": 2, "multiprocessing_context": "fork"},
+        {"pin_memory": True},
+        {"device_feed": True, "num_workers": 1, "multiprocessing_context": "fork"},
         {"collate_fn": torch.utils.data.default_collate},
     ],
 )

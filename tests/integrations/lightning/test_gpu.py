@@ -51,16 +51,6 @@ class Relax(Callback):
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_a_hook_before_the_transfer_gets_batches_on_the_cpu():
-    class Hooked(Recorder):
-        def on_before_batch_transfer(self, batch, dataloader_idx):
-            return [torch.from_numpy(part.numpy()) for part in batch]
-
-    assert fit(data_module(device_feed=True), Hooked(), accelerator="gpu", devices=1) == fit(
-        data_module()
-    )
-
-
 @pytest.mark.parametrize("workers", [0, 1])
 def test_images_are_normalised_on_the_device_as_on_the_cpu(tmp_path, workers):
     class Looking(Recorder):
