@@ -37,24 +37,16 @@ class Upload:
 class Download:
     """A tensor on its way to the host, after the collective `work` that fills it, if any.
 
-    Begun `early`, the copy waits for this step alone, and not for all that are queued by the time
-    it is needed. The work must then be NCCL's, whose `wait` holds up a stream and not the host.
+    Begun `early`, a copy waits for this step alone, and not for all that are queued by the time
+    it is needed.
     """
 
-    def __init__(self, tensor: Tensor, work: Any, early: bool) -> None:
+    def __init__(self, tensor: Tensor, work: Any = None, early: bool = False) -> None:
         self._tensor, self._work, self._done = tensor, work, None
-        if early and tensor.is_cuda and work is None:
-            self._start(tensor)
-        elif early and tensor.is_cuda:
-            with torch.cuda.stream(stream := _side_stream(tensor.device)):
-                work.wait()
-                self._start(tensor)
-            tensor.record_stream(stream)
-
-    def _start(self, tensor: Tensor) -> None:
-        stream: Any = torch.cuda.current_stream(tensor.device)
-        self._tensor, self._work = tensor.to("cpu", non_blocking=True), None
-        self._done = stream.record_event()
+        if early and tensor.is_cuda:
+            stream: Any = torch.cuda.current_stream(tensor.device)
+            self._tensor = tensor.to("cpu", non_blocking=True)
+            self._done = stream.record_event()
 
     def finished(self) -> Tensor:
         if self._done is not None:

@@ -106,14 +106,22 @@ def _numeric(values: Any) -> Any:
 def gathered(array: Any, indices: Ints) -> torch.Tensor:
     """Some rows of an array or a tensor."""
     if isinstance(array, torch.Tensor):
-        is_plain = array.is_cpu and array.dtype in _NUMPY_TYPES and not array.requires_grad
-        if not is_plain or array.nbytes // len(array) * len(indices) > _BYTES_FOR_THREADS:
-            return array[to_device(torch.from_numpy(indices), array.device)]
+        if (
+            not _is_viewable(array)
+            or array.nbytes // len(array) * len(indices) > _BYTES_FOR_THREADS
+        ):
+            return array.index_select(0, to_device(torch.from_numpy(indices), array.device))
         array = array.numpy()
     if mapped_file(array) is None:
         return torch.from_numpy(_taken(array, indices))
     order = indices.argsort()  # A file is read from its start to its end.
     return torch.from_numpy(_taken(array, indices[order]).take(order.argsort(), axis=0))
+
+
+def _is_viewable(tensor: torch.Tensor) -> bool:
+    """Whether NumPy would give the same rows, in the same layout."""
+    is_plain = tensor.is_cpu and tensor.is_contiguous() and tensor.dtype in _NUMPY_TYPES
+    return is_plain and not tensor.requires_grad and not tensor.is_neg()
 
 
 def _taken(array: Any, indices: Ints) -> Any:

@@ -4,10 +4,10 @@ A dataset opts in with `read_batch(indices)`, which returns what collating those
 list or a dict of tensors. Torch's `__getitems__` cannot serve, as it must return single samples.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -39,7 +39,7 @@ def batch_reader(dataset: Any, is_part: bool = False) -> ReadBatch | None:
         return partial(_read_tensors, dataset.tensors) if dense else None
     if reader is Subset:
         inner = batch_reader(dataset.dataset, is_part)
-        return inner and partial(_read_subset, inner, np.asarray(dataset.indices, np.int64))
+        return inner and partial(_read_subset, inner, _rows_of(dataset))
     if reader is ConcatDataset:
         parts = [batch_reader(part, is_part=True) for part in dataset.datasets]
         starts = np.array([0, *dataset.cumulative_sizes[:-1]])
@@ -57,10 +57,8 @@ def stored_arrays(dataset: Any) -> tuple[Sequence[Any], Ints | None] | None:
     """If its samples are just rows of some arrays: those, and which rows, unless it is all."""
     reader = _sample_reader(type(dataset))
     if reader is Subset and (inner := stored_arrays(dataset.dataset)):
-        rows = np.asarray(dataset.indices, np.int64)
-        if inner[1] is None:  # An index below 0 counts from the end.
-            return inner[0], np.where(rows < 0, rows + len(inner[0][0]), rows)
-        return inner[0], inner[1].take(rows)
+        rows = _rows_of(dataset)
+        return inner[0], rows if inner[1] is None else inner[1].take(rows)
     if reader is TensorDataset and all(t.layout == torch.strided for t in dataset.tensors):
         return dataset.tensors, None
     return (dataset.arrays, None) if reader is ArrayDataset else None
@@ -74,6 +72,12 @@ def is_plain_storage(dataset: Any) -> bool:
     if reader is ConcatDataset:
         return all(map(is_plain_storage, dataset.datasets))
     return reader in (TensorDataset, ArrayDataset)
+
+
+def _rows_of(subset: Subset[Any]) -> Ints:
+    """An index below 0 counts from the end."""
+    rows, whole = np.asarray(subset.indices, np.int64), cast(Sized, subset.dataset)
+    return rows if rows.min(initial=0) >= 0 else np.where(rows < 0, rows + len(whole), rows)
 
 
 def _sample_reader(kind: type) -> type:

@@ -114,6 +114,8 @@ def _column_of(chunks: list[Any], like: Any) -> _Numbers | _Texts | None:
 
 def _as_array(chunk: Any) -> Array | None:
     types, kind = pa.types, chunk.type
+    if types.is_uint64(kind):  # Its values decide a batch's type.
+        return None
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         return None if chunk.null_count else np.asarray(chunk)
     if chunk.null_count or not (types.is_list(kind) or types.is_fixed_size_list(kind)):

@@ -112,12 +112,17 @@ class ImageDataModule(SplitDataModule):
                 raise SamplingError(naming(broken))
             self._unverified = False
         super().setup(stage)
+        if stage in (None, "fit"):  # Before the sanity check starts validation's workers.
+            self._attach_caches()
 
     def train_dataloader(self) -> Any:
         loader = super().train_dataloader()
-        self._cache("train", loader.sampler)
-        self._cache("val", None)
+        self._attach_caches()  # A reload builds the training set again.
         return loader
+
+    def _attach_caches(self) -> None:
+        self._cache("train", self.sampler)
+        self._cache("val", None)
 
     def teardown(self, stage: str | None = None) -> None:
         super().teardown(stage)
@@ -131,14 +136,18 @@ class ImageDataModule(SplitDataModule):
         own = images.own_transform if isinstance(images, ImageDataset) else None
         if images is None or own is None or own.crops_original:
             return
-        if split not in self._caches:
+        if split not in self._caches or self._caches[split].recipe != own.recipe:
+            self._caches.pop(split, None)
             shape = own.shrunk_size, own.shrunk_size, len(self.mode)
             left = self.cache_gb * 1e9 / self._ranks_a_machine()
             left -= sum(cache.nbytes for cache in self._caches.values())
-            rows, most = np.asarray(self.dataset(split).indices), int(left // np.prod(shape))
+            rows, most = (
+                np.asarray(self.dataset(split).indices),
+                int(max(left, 0) // np.prod(shape)),
+            )
             if sampler is not None and len(rows) > most:
                 rows = rows[self._most_drawn_first(sampler, rows)]
-            self._caches[split] = ImageCache(len(images), rows[:most], shape)
+            self._caches[split] = ImageCache(len(images), rows[:most], shape, own.recipe)
         images.cache = self._caches[split]
 
     def _most_drawn_first(self, sampler: Any, rows: Ints) -> Ints:
@@ -147,17 +156,15 @@ class ImageDataModule(SplitDataModule):
         sizes = labels.counts[labels.codes[rows]] if isinstance(labels, Labels) else 0 * rows
         return np.lexsort((sizes, -sampler.sample_probabilities().astype(np.float32)))
 
-    def _options_of_loaders(self) -> dict[str, Any]:
+    def _options_of_loaders(self, dataset: Any) -> dict[str, Any]:
         """Other code may not bear a worker: it may use the GPU, or keep counts."""
         is_ours = all(type(transform) is ImageTransform for transform in self._transforms)
         if not self._chooses_workers or not is_ours or self.loader_options.get("collate_fn"):
             return self.loader_options
-        chosen = default_workers(self._ranks_a_machine()) if self._has_many_images() else {}
+        chosen = (
+            default_workers(self._ranks_a_machine()) if len(dataset) >= _FEWEST_FOR_WORKERS else {}
+        )
         return chosen | {k: v for k, v in self.loader_options.items() if v or k != "num_workers"}
-
-    def _has_many_images(self) -> bool:
-        images = self.whole.dataset if "train" in self.paths else self.dataset("predict")
-        return len(images) >= _FEWEST_FOR_WORKERS
 
     def _ranks_a_machine(self) -> int:
         return 1 if self.trainer is None else self.trainer.num_devices

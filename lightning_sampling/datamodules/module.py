@@ -212,7 +212,7 @@ class SamplingDataModule(DataModule):
             trainer=trainer,
             labels=self.labels,
             **common,
-            **self._options_of_loaders(),
+            **self._options_of_loaders(self._training_set()),
         )
         loader.build = partial(
             build_sampler, self.sampler_factory, **common, **rank_options(trainer)
@@ -303,7 +303,7 @@ class SamplingDataModule(DataModule):
         helpers = lightning_of(self.trainer, "utilities.model_helpers")
         return bool(helpers.is_overridden("validation_step", model))
 
-    def _options_of_loaders(self) -> dict[str, Any]:
+    def _options_of_loaders(self, dataset: Any) -> dict[str, Any]:
         return self.loader_options
 
     def _training_set(self) -> Any:
@@ -338,7 +338,7 @@ class SamplingDataModule(DataModule):
                 **self._evaluation_batch(),
                 seed=self.seed,
                 labels=column if self.val_labels is None or split != "val" else self.val_labels,
-                **like._options_of_loaders(),
+                **like._options_of_loaders(dataset),
             )
             for name, dataset in sets.items()
         }

@@ -23,7 +23,7 @@ class Route(NamedTuple):
     group: Any = None
     device: torch.device | None = None
     copies_early: bool = False
-    """Whether a GPU's losses set out for the host at once, so that it need not wait for them."""
+    """Whether a lone GPU's losses set out for the host at once. Several wait in any case."""
 
 
 class LossQueue:
@@ -69,7 +69,7 @@ class LossQueue:
         if shared:
             self._steps.append(self._gather(values, width, route))
         else:  # A copy, since the model may reuse its tensor.
-            self._steps.append(Download(values.clone(), None, route.copies_early))
+            self._steps.append(Download(values.clone(), early=route.copies_early))
 
     def _gather(self, values: torch.Tensor, width: int, route: Route) -> Download:
         by_nccl = "nccl" in dist.get_backend(route.group)
@@ -78,7 +78,7 @@ class LossQueue:
         values = to_device(F.pad(values, (0, width - len(values))), device)
         gathered = values.new_empty(self._replicas, width)
         work = dist.all_gather(list(gathered.unbind()), values, route.group, async_op=True)
-        return Download(gathered, work, route.copies_early and by_nccl)
+        return Download(gathered, work)
 
     def take(self, count: int) -> Floats:
         """The oldest steps' losses, indexed by step, rank and place."""

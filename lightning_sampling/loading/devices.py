@@ -4,6 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -86,7 +87,9 @@ class DeviceFeed:
         self, tensors: Sequence[Tensor], batches: Iterator[Ints], ahead: int
     ) -> Iterator[list[Tensor]]:
         started: deque[Future[Upload]] = deque()
-        with ThreadPoolExecutor(1) as thread:
+        # A new thread would otherwise take memory on the first GPU.
+        choose = partial(torch.cuda.set_device, self.device) if self._pins else None
+        with ThreadPoolExecutor(1, initializer=choose) as thread:
             while True:
                 wanted = 1 + min(ahead, _STEPS_AHEAD) - len(started)
                 for indices in islice(batches, wanted):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
 
 import lightning_sampling as ls
 from lightning_sampling.data.batched import batch_reader
@@ -33,3 +33,11 @@ def test_a_frame_of_mixed_types_becomes_numbers():
     assert ls.ArrayDataset(frame, [0, 1])[0][0].tolist() == [0.5, 1]
     with pytest.raises(ls.SamplingError, match="Only the last array may hold text"):
         ls.ArrayDataset(["a", "b"], [0, 1])
+
+
+@pytest.mark.parametrize("size", [2, 300])
+def test_a_permuted_tensor_gives_contiguous_batches(size):
+    images = torch.rand(4, size, size, 3).permute(0, 3, 1, 2)
+    [batch] = batch_reader(Subset(TensorDataset(images), [-1, 0]))(np.array([0, 1]))
+    assert batch.is_contiguous()
+    assert torch.equal(batch, images[[3, 0]])

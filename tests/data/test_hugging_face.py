@@ -53,6 +53,7 @@ def test_a_batch_is_what_collating_its_samples_gives(stored, form):
     check(dataset.shuffle(seed=0).select(range(5, 30)))
     check(dataset.select(range(9, 33)))
     check(Subset(dataset, range(39, 9, -1)))
+    check(Subset(dataset, range(-1, -30, -1)))
     check(stored.with_format(form, ["tokens", "label"]))
     check(stored.with_format(form, ["tokens"], output_all_columns=True))
 
@@ -64,6 +65,10 @@ def test_it_follows_a_new_format_or_transform_and_pickles_no_rows(stored):
     check(stored, read)
     stored.set_transform(lambda batch: {"double": [2 * x for x in batch["label"]]})
     check(stored, read)
+
+
+def test_hashes_do_not_wrap_around():
+    check(datasets.Dataset.from_dict({"hash": np.arange(20, dtype=np.uint64) * 2**59}))
 
 
 def test_lists_of_differing_lengths():

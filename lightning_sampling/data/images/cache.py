@@ -15,10 +15,11 @@ class ImageCache:
     """Has a place for each of `rows`, out of `size` images, filled when that image is first read.
 
     Places never change hands, and two workers that fill one write the same, so nothing is locked.
+    `recipe` says how its images are made.
     """
 
-    def __init__(self, size: int, rows: Ints, shape: tuple[int, ...]) -> None:
-        self.shape, self._count = shape, len(rows)
+    def __init__(self, size: int, rows: Ints, shape: tuple[int, ...], recipe: object) -> None:
+        self.shape, self._count, self.recipe = shape, len(rows), recipe
         self._places = np.full(size, -1, np.int32)
         self._places[rows] = np.arange(len(rows))
         self._memory: Any = multiprocessing.RawArray("B", self.nbytes + len(rows))

@@ -10,6 +10,7 @@ from PIL import Image
 from torch.utils.data import Dataset, default_collate
 
 from lightning_sampling.data.batched import ReadBatch, Unfinished
+from lightning_sampling.data.collate import Collate
 from lightning_sampling.data.images.cache import ImageCache
 from lightning_sampling.data.images.decoding import load_image
 from lightning_sampling.data.images.transform import ImageTransform
@@ -71,15 +72,19 @@ class ImageDataset(Dataset[tuple[Any, ...]]):
     def unfinished_reader(self) -> ReadBatch | None:
         return None if self.own_transform is None else self._read_pixels
 
-    def _read_pixels(self, indices: Ints) -> Unfinished:
-        own: Any = self.own_transform
+    def _read_pixels(self, indices: Ints) -> Any:
+        if (own := self.own_transform) is None:  # It has been replaced since.
+            return Collate()([self[index] for index in indices.tolist()])
         images = [own.augmented(self._shrunk(index)) for index in indices.tolist()]
         labels = [] if self.targets is None else [np.asarray(self.targets)[indices]]
         labels = [each if each.ndim > 1 else each.astype(np.int64) for each in labels]
         return Unfinished([default_collate(images), *map(torch.from_numpy, labels)], own.normalised)
 
     def _shrunk(self, index: int) -> Array:
-        return self._decode(index) if self.cache is None else self.cache.get(index, self._decode)
+        own: Any = self.own_transform
+        if self.cache is None or self.cache.recipe != own.recipe:
+            return self._decode(index)
+        return self.cache.get(index, self._decode)
 
     def _decode(self, index: int) -> Array:
         own: Any = self.own_transform

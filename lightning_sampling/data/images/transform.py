@@ -45,6 +45,11 @@ class ImageTransform:
     def shrunk_size(self) -> int:
         return -(-self.size * 8 // 7) if self.augment else self.size
 
+    @property
+    def recipe(self) -> object:
+        """All that `shrunk` depends on. Users may change it between epochs."""
+        return self.size, self.augment, self.crops_original
+
     def shrunk(self, image: Image.Image) -> Array:
         """All that is not random. Channels come last."""
         if not self.augment:  # With Pillow, which stored models were scored with.

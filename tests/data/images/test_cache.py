@@ -97,3 +97,25 @@ def test_workers_are_chosen_only_for_our_transform_and_many_images(make, monkeyp
     assert (loader.num_workers, loader.sampler.update_every) == (8, 8)
     assert make(num_workers=0).train_dataloader().num_workers == 0
     assert make(transform=np.asarray).train_dataloader().num_workers == 0
+
+
+def test_a_transform_may_change_between_epochs(make):
+    data = make()
+    loader, dataset = data.train_dataloader(), data.dataset("train").dataset
+    epochs(loader)
+    dataset.transform.size = 28
+    assert epochs(loader)[0].shape == (6, 3, 28, 28)
+    data.train_dataloader()
+    assert dataset.cache.shape == (32, 32, 3)
+    dataset.transform = lambda image: torch.tensor(image.height)
+    assert epochs(loader)[0].shape == (6,)
+
+
+def test_validation_has_its_cache_before_the_sanity_check(make):
+    (data := make(val_size=0.2)).setup("fit")
+    assert data.dataset("val").dataset.cache.nbytes == 6 * 14 * 14 * 3
+
+
+def test_predicting_reads_no_training_folder(make, tmp_path):
+    data = ls.ImageDataModule("gone", predict_path=str(tmp_path), batch_size=10)
+    assert len(data.predict_dataloader()) == 3
