@@ -141,10 +141,8 @@ class ImageDataModule(SplitDataModule):
             shape = own.shrunk_size, own.shrunk_size, len(self.mode)
             left = self.cache_gb * 1e9 / self._ranks_a_machine()
             left -= sum(cache.nbytes for cache in self._caches.values())
-            rows, most = (
-                np.asarray(self.dataset(split).indices),
-                int(max(left, 0) // np.prod(shape)),
-            )
+            rows = np.asarray(self.dataset(split).indices)
+            most = int(max(left, 0) // np.prod(shape))
             if sampler is not None and len(rows) > most:
                 rows = rows[self._most_drawn_first(sampler, rows)]
             self._caches[split] = ImageCache(len(images), rows[:most], shape, own.recipe)

@@ -72,9 +72,9 @@ class LossQueue:
             self._steps.append(Download(values.clone(), early=route.copies_early))
 
     def _gather(self, values: torch.Tensor, width: int, route: Route) -> Download:
-        by_nccl = "nccl" in dist.get_backend(route.group)
+        by_nccl = dist.get_backend(route.group) == "nccl"
         device = route.device or (torch.device("cuda") if by_nccl else None)
-        # Padding copies too.
+        # Padding copies, so the model may reuse its tensor.
         values = to_device(F.pad(values, (0, width - len(values))), device)
         gathered = values.new_empty(self._replicas, width)
         work = dist.all_gather(list(gathered.unbind()), values, route.group, async_op=True)
