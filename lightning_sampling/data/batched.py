@@ -74,6 +74,13 @@ def is_plain_storage(dataset: Any) -> bool:
     return reader in (TensorDataset, ArrayDataset)
 
 
+def hugging_face_below(dataset: Any) -> Any:
+    """The Hugging Face dataset that it is, or is a `Subset` of; or None."""
+    if (reader := _sample_reader(type(dataset))) is Subset:
+        return hugging_face_below(dataset.dataset)
+    return dataset if is_hugging_face(reader) else None
+
+
 def _rows_of(subset: Subset[Any]) -> Ints:
     """An index below 0 counts from the end."""
     rows, whole = np.asarray(subset.indices, np.int64), cast(Sized, subset.dataset)

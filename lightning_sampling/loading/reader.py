@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from lightning_sampling.data.batched import (
     Unfinished,
     batch_reader,
+    hugging_face_below,
     is_plain_storage,
     stored_arrays,
 )
@@ -56,12 +57,14 @@ class BatchSource(Dataset[Any]):
         plain = is_ours and not getattr(self._collate, "declared", None)
         self._read_batch = batch_reader(dataset) if plain else None
         self.only_copies = plain and is_plain_storage(dataset)
+        self._arrow = hugging_face_below(dataset) if plain else None
         self._own_generators = OwnGenerators(dataset, collate)
         self._left_to_watch: float = 0 if is_ours else watched
 
     def __getitem__(self, request: Request) -> Loaded:
         indices, origin = request
-        if self.only_copies:
+        # Asked each time, since `set_transform` may come later.
+        if self.only_copies or (self._arrow is not None and self._arrow.format["type"] != "custom"):
             return self._read(indices)
         with global_generators_seeded(origin), self._own_generators.seeded(indices, origin):
             return self._read(indices)

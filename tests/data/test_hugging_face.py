@@ -82,3 +82,9 @@ def test_sources_with_text_are_joined_row_by_row(stored):
     joined = ls.ConcatDataset([stored.select_columns(["text", "small"])] * 2)
     batch = next(iter(ls.SamplingLoader(joined, batch_size=8)))
     assert batch["text"] == [f"rësumé {row}" for row in batch["small"]]
+
+
+def test_a_transform_that_is_set_later_is_seeded(stored):
+    loader = ls.EvaluationLoader(Subset(stored, range(8)), batch_size=8)
+    stored.set_transform(lambda batch: {"noise": torch.rand(len(batch["label"]))})
+    assert torch.equal(next(iter(loader))["noise"], next(iter(loader))["noise"])
